@@ -1,0 +1,15 @@
+//! Byte-level parts that every index and file structure shares.
+
+mod bitmap;
+mod bytes;
+pub(crate) mod simd;
+mod source;
+mod stats;
+mod top_k;
+
+pub(crate) use bitmap::Bitmap;
+pub(crate) use bytes::{ByteReader, put_varint};
+pub(crate) use source::{BuiltIndex, Region, Source};
+pub use stats::SearchStats;
+pub(crate) use top_k::TopK;
+pub use top_k::{Hit, RowAddress};

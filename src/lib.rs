@@ -1,0 +1,37 @@
+//! Parquet files that hold their own BM25 and vector indexes, searched in SQL with Apache DataFusion.
+#![warn(unreachable_pub)]
+#![allow(dead_code, unused_variables, unused_imports, clippy::unused_async)] // SKELETON
+
+// Each module imports only those above it.
+mod error;
+
+mod codec;
+
+mod text;
+
+mod vector;
+
+mod format;
+
+mod manifest;
+
+mod storage;
+
+mod table;
+
+#[cfg(feature = "sql")]
+mod sql;
+
+pub use error::{Error, Result};
+
+pub use text::{Mode, TextSettings};
+
+pub use vector::{Metric, VectorSettings};
+
+pub use format::Definition;
+
+pub use storage::Location;
+
+pub use table::{Snapshot, Table};
+
+pub use table::{Condition, Hit, RowAddress, RowFilter, Search, SearchStats};
