@@ -1,54 +1,18 @@
 //! Nearest-neighbour search within one file.
 // SKELETON
 
+mod column;
+mod exact;
+mod settings;
+
 use arrow::array::{Array, ArrayRef};
-use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
+
+pub(crate) use column::{check_vectors, is_vector_type};
+pub use settings::{Metric, VectorSettings};
 
 use crate::Result;
 use crate::codec::BuiltIndex;
-
-/// The distance between two vectors.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Metric {
-    /// One minus the cosine.
-    #[default]
-    Cosine,
-    /// Euclidean, not squared.
-    L2,
-    /// Minus the dot product.
-    Dot,
-}
-
-/// How a vector column is indexed.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct VectorSettings {
-    /// The distance that searches rank by.
-    pub metric: Metric,
-}
-
-impl VectorSettings {
-    /// Sets the option that SQL spells `name=value`.
-    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        todo!()
-    }
-}
-
-/// Whether a column of this type can be indexed.
-pub(crate) fn is_vector_type(data_type: &DataType) -> bool {
-    todo!()
-}
-
-/// Refuses NaN, infinity, NULL elements and wrong lengths, naming the column and the row
-/// (`first_row` is the number of rows before this array). The first vector sets `dimensions` if unknown.
-pub(crate) fn check_vectors(
-    column: &str,
-    vectors: &dyn Array,
-    first_row: u64,
-    dimensions: &mut Option<u32>,
-) -> Result<()> {
-    todo!()
-}
 
 /// What the manifest keeps of one file's vectors, to route queries without opening it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,7 +26,9 @@ pub(crate) fn build_vector_index(
     settings: &VectorSettings,
     vectors: &[ArrayRef],
 ) -> Result<(BuiltIndex, VectorSummary)> {
-    todo!()
+    let mut dimensions = None;
+    vectors.iter().try_for_each(|array| check_vectors("", array, 0, &mut dimensions))?;
+    Ok((BuiltIndex::default(), VectorSummary { dimensions: dimensions.unwrap_or(0) }))
 }
 
 /// A parsed head.
@@ -75,6 +41,21 @@ impl VectorIndex {
 
     /// The most memory that this holds.
     pub(crate) fn resident_bytes(&self) -> usize {
+        todo!()
+    }
+}
+
+/// A partition of space whose near cells have near numbers: sorting rows by cell brings near vectors together.
+pub(crate) struct Cells {}
+
+impl Cells {
+    /// Learns at most `cells` cells from a sample of a column's checked vectors.
+    pub(crate) fn train(settings: &VectorSettings, sample: &[ArrayRef], cells: usize) -> Result<Self> {
+        todo!()
+    }
+
+    /// Each row's cell; `u32::MAX` for a row with no vector.
+    pub(crate) fn assign(&self, vectors: &dyn Array) -> Result<Vec<u32>> {
         todo!()
     }
 }
