@@ -2,6 +2,7 @@
 
 mod bitmap;
 mod bytes;
+mod checksum;
 pub(crate) mod simd;
 mod source;
 mod stats;
@@ -9,6 +10,7 @@ mod top_k;
 
 pub(crate) use bitmap::Bitmap;
 pub(crate) use bytes::{ByteReader, put_varint};
+pub(crate) use checksum::checksum;
 pub(crate) use source::{BuiltIndex, Region, Source};
 pub use stats::SearchStats;
 pub(crate) use top_k::TopK;

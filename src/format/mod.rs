@@ -1,6 +1,9 @@
 //! The superfile: a Parquet file with indexes between its row groups and its footer.
 // SKELETON: split into files.
 
+mod definition;
+mod types;
+
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
@@ -12,77 +15,9 @@ use crate::codec::Source;
 use crate::text::{TextSettings, TextTotals};
 use crate::vector::{VectorSettings, VectorSummary};
 
-/// Names a column for life: renaming keeps it, and dropping retires it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct FieldId(pub(crate) u32);
-
-impl FieldId {
-    /// Our `_id` column, an Int64.
-    pub(crate) const ROW_ID: Self = Self(0);
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum IndexSettings {
-    Text(TextSettings),
-    Vector(VectorSettings),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Column {
-    pub(crate) id: FieldId,
-    pub(crate) field: FieldRef,
-    pub(crate) index: Option<IndexSettings>,
-}
-
-/// A table's columns, indexes and keys. Also: `Serialize` and `Deserialize`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Definition {}
-
-impl Definition {
-    /// A table of these columns, with no index. Columns marked as ours (`score`, `_id`) are left out.
-    pub fn new(schema: &arrow::datatypes::Schema) -> Result<Self> {
-        todo!()
-    }
-    /// Adds a text index.
-    pub fn with_text(self, column: &str, settings: TextSettings) -> Result<Self> {
-        todo!()
-    }
-    /// Adds a vector index.
-    pub fn with_vector(self, column: &str, settings: VectorSettings) -> Result<Self> {
-        todo!()
-    }
-    /// Sets the primary key.
-    pub fn with_primary_key(self, columns: &[&str]) -> Result<Self> {
-        todo!()
-    }
-    /// Applies an option as SQL spells it after `superfile.`: `text`, `vector`, `primary_key`, `cluster_by`.
-    pub fn with_option(self, name: &str, value: &str) -> Result<Self> {
-        todo!()
-    }
-    /// The user's columns.
-    pub fn schema(&self) -> &SchemaRef {
-        todo!()
-    }
-
-    pub(crate) fn columns(&self) -> &[Column] {
-        todo!()
-    }
-    /// A user column or the row id, by name. The error lists the columns that exist.
-    pub(crate) fn column(&self, name: &str) -> Result<&Column> {
-        todo!()
-    }
-    pub(crate) fn primary_key(&self) -> &[FieldId] {
-        todo!()
-    }
-    /// `_id`, or `__id` if the user has an `_id`; marked as ours in its metadata.
-    pub(crate) fn row_id_column(&self) -> &Column {
-        todo!()
-    }
-    /// `score`, or `_score` if the user has a `score`; a nullable Float32 marked as ours in its metadata.
-    pub(crate) fn score_field(&self) -> FieldRef {
-        todo!()
-    }
-}
+pub use definition::Definition;
+pub(crate) use definition::{Column, FieldId, IndexSettings, is_added_field, is_row_id_field};
+pub(crate) use types::{is_scalar, plain_type};
 
 /// Every byte before the directory is checksummed in blocks of this size.
 pub(crate) const CHECKSUM_BLOCK: u64 = 8192;
@@ -143,6 +78,9 @@ pub(crate) enum Rows<'a> {
 pub(crate) struct Directory {}
 
 impl Directory {
+    pub(crate) fn resident_bytes(&self) -> usize {
+        todo!()
+    }
     pub(crate) fn open(bytes: &[u8]) -> Result<Self> {
         todo!()
     }
@@ -166,4 +104,73 @@ impl Directory {
     pub(crate) fn vector_bytes<'a>(&self, source: &'a dyn Source, field: FieldId, row: u32) -> Result<&'a [u8]> {
         todo!()
     }
+}
+
+impl Piece {
+    pub(crate) fn range(&self) -> Range<u64> {
+        self.offset..self.offset.saturating_add(self.len)
+    }
+
+    /// Fails unless `bytes` are the piece's. The error calls the piece `what`.
+    pub(crate) fn verify(&self, bytes: &[u8], what: &str) -> Result<()> {
+        todo!()
+    }
+}
+
+impl FileMeta {
+    /// Fails if the file's text indexes hold the terms of another analyzer than this build's.
+    pub(crate) fn check_analyzer(&self, name: &str) -> Result<()> {
+        todo!()
+    }
+    /// Whether the file holds a column without the index that `definition` gives it.
+    pub(crate) fn lacks_index(&self, definition: &Definition) -> bool {
+        todo!()
+    }
+}
+
+/// Where the writer cuts files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FileLimits {
+    pub(crate) bytes: u64,
+    pub(crate) memory: u64,
+    pub(crate) rows: u32,
+}
+
+impl Default for FileLimits {
+    fn default() -> Self {
+        Self { bytes: 1 << 30, memory: 720 << 20, rows: 1 << 24 }
+    }
+}
+
+impl FileLimits {
+    /// The default limits, with the user's target for a file's size if there is one.
+    pub(crate) fn new(target_bytes: Option<u64>) -> Self {
+        todo!()
+    }
+    /// How full a file is: 1 where the writer would cut it.
+    pub(crate) fn fill(&self, meta: &FileMeta) -> f64 {
+        todo!()
+    }
+}
+
+/// How much of a lone file's end to read first.
+pub(crate) const TAIL_GUESS: u64 = 512 << 10;
+
+pub(crate) enum Tail {
+    /// Try again with this many of the file's last bytes.
+    Needs(u64),
+    Read(Definition, FileMeta),
+}
+
+/// Reads a superfile's description from `suffix`, the last bytes of the `size` that it has.
+pub(crate) fn open_tail(name: &str, size: u64, suffix: &[u8]) -> Result<Tail> {
+    todo!()
+}
+
+/// Verifies and parses the bytes of `meta.tail`.
+pub(crate) fn parquet_metadata(
+    meta: &FileMeta,
+    tail: bytes::Bytes,
+) -> Result<parquet::file::metadata::ParquetMetaData> {
+    todo!()
 }
