@@ -1,14 +1,35 @@
-//! The text index of one column of one file.
-// SKELETON
+//! The text index of one column of one file. `docs/format-text.md` gives the bytes.
+//!
+//! The index numbers rows by their length, shortest first, and calls those numbers *docs*. Over any
+//! run of docs a term's score then depends on little but its frequency, so a stored frequency is a
+//! tight score bound whatever idf, mean length, `k1` and `b` later become.
 
-use arrow::array::Array;
+mod build;
+mod chunk;
+mod dense;
+mod dictionary;
+mod docs;
+mod merge;
+mod positions;
+mod postings;
+mod sparse;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Analyzer, TextSettings};
-use crate::Result;
-use crate::codec::{BuiltIndex, Region};
+pub(crate) use build::build_text_index;
+pub(crate) use chunk::TextChunk;
+pub(super) use dense::{DensePostings, LINE_DOCS};
+pub(crate) use dictionary::{Dictionary, MergedTerm, PIECE_TERMS, Piece, PieceBuilder, Record, TermMerger};
+pub(super) use docs::{DocOrder, RowMap};
+pub(crate) use merge::{MergeInput, merge_text_indexes};
+pub(super) use positions::{Occurrences, Positions};
+pub(crate) use postings::TermInfo;
+pub(super) use postings::{Batch, Postings};
 
-/// What one file adds to the table's BM25 statistics for one column.
+use crate::Result;
+use crate::codec::ByteReader;
+
+/// What some rows add to the BM25 statistics of one column.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct TextTotals {
     /// Rows with at least one token.
@@ -17,53 +38,40 @@ pub(crate) struct TextTotals {
     pub(crate) tokens: u64,
 }
 
-/// The tokens of a run of rows. Chunks are analyzed in parallel; a few MB of text each is best.
-pub(crate) struct TextChunk {}
-
-impl TextChunk {
-    pub(crate) fn analyze(analyzer: &Analyzer, texts: &dyn Array) -> Result<Self> {
-        todo!()
+impl TextTotals {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.tokens += other.tokens;
     }
 
-    /// The most memory that these rows hold at once, on their way through [`build_text_index`].
-    pub(crate) fn peak_bytes(&self) -> usize {
-        todo!()
+    fn add_row(&mut self, length: u32) {
+        self.add(Self { rows: u64::from(length > 0), tokens: u64::from(length) });
     }
 }
 
-/// Indexes the chunks' rows, in order. Runs on the rayon pool.
-pub(crate) fn build_text_index(settings: &TextSettings, chunks: Vec<TextChunk>) -> Result<(BuiltIndex, TextTotals)> {
-    todo!()
+/// The resident part of a text index; the rest is read from its body as needed.
+pub(crate) struct TextIndex {
+    pub(super) has_positions: bool,
+    pub(super) docs: DocOrder,
+    dictionary: Dictionary,
 }
-
-/// An index to merge, and where its rows go.
-pub(crate) struct MergeInput<'a> {
-    pub(crate) index: &'a TextIndex,
-    /// Read whole.
-    pub(crate) body: Region<'a>,
-    /// For each old row, its row in the new file, or `u32::MAX` to leave it out.
-    pub(crate) new_rows: &'a [u32],
-}
-
-/// Merges indexes without tokenizing. Any of the `rows` new rows that no input fills is NULL.
-pub(crate) fn merge_text_indexes(
-    settings: &TextSettings,
-    inputs: &[MergeInput<'_>],
-    rows: u32,
-) -> Result<(BuiltIndex, TextTotals)> {
-    todo!()
-}
-
-/// A parsed head.
-pub(crate) struct TextIndex {}
 
 impl TextIndex {
     pub(crate) fn open(head: &[u8]) -> Result<Self> {
-        todo!()
+        let mut head = ByteReader::new(head);
+        let has_positions = head.u8()? == 1;
+        let docs = DocOrder::decode(&mut head)?;
+        let dictionary = Dictionary::decode(&mut head, docs.map_range().end)?;
+        Ok(Self { has_positions, docs, dictionary })
+    }
+
+    /// Its records are [`TermInfo`]s.
+    pub(crate) fn dictionary(&self) -> &Dictionary {
+        &self.dictionary
     }
 
     /// The most memory that this holds.
     pub(crate) fn resident_bytes(&self) -> usize {
-        todo!()
+        self.docs.resident_bytes() + self.dictionary.resident_bytes()
     }
 }
