@@ -82,6 +82,12 @@ impl TopK {
         }
     }
 
+    /// Whether `hit` would enter.
+    #[inline]
+    pub(crate) fn admits(&self, hit: Hit) -> bool {
+        self.worst_first.len() < self.k || self.worst_first.peek().is_some_and(|worst| hit < *worst)
+    }
+
     #[inline]
     pub(crate) fn push(&mut self, hit: Hit) {
         if self.worst_first.len() < self.k {

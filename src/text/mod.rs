@@ -2,7 +2,9 @@
 
 mod analysis;
 mod index;
+mod search;
 
 pub(crate) use analysis::*;
 pub use analysis::{Mode, TextSettings};
 pub(crate) use index::*;
+pub(crate) use search::{FileSearch, FileTerm, Scored, TextPlan, as_score};

@@ -87,7 +87,7 @@ fn read_term(
             first = first.wrapping_add(count);
             let Some(&doc) = new_docs.get(doc as usize).filter(|&&doc| doc != LEFT_OUT) else { continue };
             match &positions {
-                Some(positions) => positions.for_each(at, |at| out.push(Occurrence::new(doc, at % POSITION_LIMIT))),
+                Some(positions) => out.extend(positions.iter(at).map(|at| Occurrence::new(doc, at % POSITION_LIMIT))),
                 None => out.extend((0..count.min(POSITION_LIMIT)).map(|at| Occurrence::new(doc, at))),
             }
         }

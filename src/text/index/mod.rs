@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use build::build_text_index;
 pub(crate) use chunk::TextChunk;
-pub(super) use dense::{DensePostings, LINE_DOCS};
+pub(super) use dense::LINE_DOCS;
 pub(crate) use dictionary::{Dictionary, MergedTerm, PIECE_TERMS, Piece, PieceBuilder, Record, TermMerger};
 pub(super) use docs::{DocOrder, RowMap};
 pub(crate) use merge::{MergeInput, merge_text_indexes};

@@ -1,0 +1,185 @@
+//! One clause of a flat query, and the steps that it takes part in within a window of docs.
+
+use std::ops::Range;
+
+use super::collector::Scored;
+use super::plan::Bm25;
+use crate::text::index::{Batch, Postings};
+
+/// A run of docs of about one length, starting at a line.
+pub(super) struct Window {
+    pub(super) docs: Range<u32>,
+    /// The norm of its shortest doc.
+    pub(super) norm: f32,
+}
+
+pub(super) enum Matches<'a> {
+    Term { postings: Postings<'a>, weight: f32 },
+    /// Ascending docs with final scores, and the places of those in the current window.
+    Listed { docs: Scored, places: Range<usize> },
+}
+
+pub(super) struct Clause<'a> {
+    pub(super) matches: Matches<'a>,
+    pub(super) required: bool,
+    /// How many docs of the file match.
+    pub(super) size: u32,
+    /// The most that it adds to a doc of the current window; `None` if it matches none.
+    pub(super) bound: Option<f64>,
+    /// Whether the current window's candidates already count it.
+    pub(super) counted: bool,
+}
+
+/// The score at each frequency up to 14, and for anything higher, within `bound`.
+#[inline]
+fn scores_by_frequency(weight: f32, norm: f32, bound: f32) -> [f32; 16] {
+    const FREQUENCIES: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 1e20];
+    FREQUENCIES.map(|frequency| {
+        let score = weight * frequency / (frequency + norm);
+        if score < bound { score } else { bound }
+    })
+}
+
+/// A score in points: rounded up, and from 1 to 255.
+#[inline(always)]
+fn points(score: f32, scale: f32) -> u8 {
+    /// Adding this leaves the nearest integer in the low bits, with no cast to slow vectorization.
+    const ROUND: f32 = (1 << 23) as f32;
+    ((score * scale + 0.5).clamp(1.0, 255.0) + ROUND).to_bits() as u8
+}
+
+impl<'a> Clause<'a> {
+    pub(super) fn term(postings: Postings<'a>, weight: f32, size: u32, required: bool) -> Self {
+        Self { matches: Matches::Term { postings, weight }, required, size, bound: None, counted: false }
+    }
+
+    pub(super) fn listed(docs: Scored, required: bool) -> Self {
+        let size = docs.members.len() as u32;
+        Self { matches: Matches::Listed { docs, places: 0..0 }, required, size, bound: None, counted: false }
+    }
+
+    pub(super) fn is_dense(&self) -> bool {
+        matches!(self.matches, Matches::Term { postings: Postings::Dense(_), .. })
+    }
+
+    #[inline]
+    pub(super) fn most(&self) -> f32 {
+        self.bound.unwrap_or(0.0) as f32
+    }
+
+    /// Moves on to a later window.
+    #[inline]
+    pub(super) fn enter(&mut self, window: &Window) {
+        self.counted = false;
+        self.bound = match &mut self.matches {
+            Matches::Term { postings, weight } => {
+                let most = postings.most_frequent(window.docs.clone());
+                (most > 0).then(|| Bm25::score(*weight, most, window.norm).into())
+            }
+            Matches::Listed { docs, places } => {
+                let place = |doc| places.end + docs.members[places.end..].partition_point(|&member| member < doc);
+                let start = place(window.docs.start);
+                *places = start..place(window.docs.end).max(start);
+                docs.scores[places.clone()].iter().copied().reduce(f64::max)
+            }
+        };
+    }
+
+    /// Makes candidates of the docs to which it may add `needed` or more.
+    pub(super) fn propose(&mut self, window: &Window, needed: f32, out: &mut Batch<f32>) {
+        let most = self.most();
+        self.counted = true;
+        match &mut self.matches {
+            Matches::Term { postings: Postings::Sparse(postings), weight } => {
+                let scores = scores_by_frequency(*weight, window.norm, most);
+                let least = 1 + scores[1..15].iter().filter(|&&score| score < needed).count() as u32;
+                postings.for_each_block(window.docs.clone(), least, |docs, repeats| {
+                    let entry = |(&doc, &repeats): (_, &u32)| (doc, scores[repeats.min(14) as usize + 1], repeats >= least - 1);
+                    out.extend(docs.len(), docs.iter().zip(repeats).map(entry));
+                });
+            }
+            Matches::Term { .. } => unreachable!("a dense term adds points instead"),
+            Matches::Listed { docs, places } => {
+                let entries = docs.members[places.clone()].iter().zip(&docs.scores[places.clone()]);
+                out.extend(places.len(), entries.map(|(&doc, &score)| (doc, score as f32, score as f32 >= needed)));
+            }
+        }
+    }
+
+    /// Adds its scores, as points, to `sums`, which starts at the window and has a power of two for
+    /// its length. With `narrow`, a dense term also clears the sums of docs that lack it.
+    pub(super) fn add_points(&mut self, window: &Window, scale: f32, narrow: bool, sums: &mut [u8]) {
+        let (most, last) = (self.most(), sums.len() - 1);
+        self.counted = true;
+        let add = |sums: &mut [u8], doc: u32, points: u8| {
+            let sum = &mut sums[doc.wrapping_sub(window.docs.start) as usize & last];
+            *sum = sum.saturating_add(points);
+        };
+        match &mut self.matches {
+            Matches::Term { postings, weight } => {
+                let mut table = scores_by_frequency(*weight, window.norm, most).map(|score| points(score, scale));
+                table[0] = 0;
+                match postings {
+                    Postings::Dense(postings) => postings.add_points(&window.docs, &table, narrow, sums),
+                    Postings::Sparse(postings) => postings.for_each_block(window.docs.clone(), 1, |docs, repeats| {
+                        for (&doc, &repeats) in docs.iter().zip(repeats) {
+                            add(sums, doc, table[repeats.min(14) as usize + 1]);
+                        }
+                    }),
+                }
+            }
+            Matches::Listed { docs, places } => {
+                places.clone().for_each(|at| add(sums, docs.members[at], points(docs.scores[at] as f32, scale)));
+            }
+        }
+    }
+
+    /// Adds its bound to each candidate's, and keeps those that then have `needed`, and match it if
+    /// it is required.
+    pub(super) fn probe(&mut self, window: &Window, needed: f32, candidates: &mut Batch<f32>, frequencies: &mut Vec<u32>) {
+        let (most, optional) = (self.most(), !self.required);
+        let keep = |sum: f32, matches: bool| (sum, (sum >= needed) & (matches | optional));
+        match &mut self.matches {
+            Matches::Term { postings, weight } => {
+                let scores = scores_by_frequency(*weight, window.norm, most);
+                let add = |sum: f32, frequency: u32| keep(sum + scores[frequency.min(15) as usize], frequency > 0);
+                if let Postings::Dense(postings) = postings {
+                    return candidates.refine(|_, doc, sum| add(sum, postings.nibble(doc).into()));
+                }
+                postings.frequencies(candidates.docs(), frequencies);
+                candidates.refine(|at, _, sum| add(sum, frequencies[at]));
+            }
+            Matches::Listed { docs, places } => candidates.refine(|_, doc, sum| match score_of(docs, places, doc) {
+                Some(score) => keep(sum + score as f32, true),
+                None => keep(sum, false),
+            }),
+        }
+    }
+
+    /// Adds its exact score for each of `docs`, whose norms are given.
+    pub(super) fn add_scores(&mut self, docs: &[u32], norms: &[f32], totals: &mut [f64], frequencies: &mut Vec<u32>) {
+        match &mut self.matches {
+            Matches::Term { postings, weight } => {
+                postings.frequencies(docs, frequencies);
+                for ((total, &frequency), &norm) in totals.iter_mut().zip(&*frequencies).zip(norms) {
+                    *total += f64::from(Bm25::score(*weight, frequency, norm));
+                }
+            }
+            Matches::Listed { docs: listed, places } if places.len() < docs.len() => {
+                for at in places.clone() {
+                    if let Ok(place) = docs.binary_search(&listed.members[at]) {
+                        totals[place] += listed.scores[at];
+                    }
+                }
+            }
+            Matches::Listed { docs: listed, places } => {
+                totals.iter_mut().zip(docs).for_each(|(total, &doc)| *total += score_of(listed, places, doc).unwrap_or(0.0));
+            }
+        }
+    }
+}
+
+#[inline]
+fn score_of(docs: &Scored, places: &Range<usize>, doc: u32) -> Option<f64> {
+    docs.members[places.clone()].binary_search(&doc).ok().map(|at| docs.scores[places.start + at])
+}
