@@ -8,11 +8,12 @@ use super::Scratch;
 use super::clause::{Clause, Matches};
 use super::collector::{Collector, Scored};
 use super::phrase::{PhraseCounter, intersect};
-use super::plan::{Bm25, Node, TextPlan};
+use super::plan::{Bm25, Node, Phrase, TextPlan};
 use super::staircase::Staircase;
 use super::windows::Windows;
 use crate::Result;
 use crate::codec::{Bitmap, Region, SearchStats, TopK};
+use crate::text::Query;
 use crate::text::index::{Batch, LINE_DOCS, Positions, Postings, TermInfo, TextIndex};
 
 /// A filter that allows fewer than one row of this many leads the search instead of checking it.
@@ -34,7 +35,7 @@ pub(crate) struct FileSearch<'a> {
     pub(crate) body: Region<'a>,
     /// The plan's terms that the file has, by ascending slot.
     pub(crate) terms: &'a [FileTerm],
-    /// For an index without positions: each of the plan's phrases' rows and frequencies there.
+    /// For each phrase, if the index cannot check it: its rows, and its frequency in them.
     pub(crate) phrase_rows: &'a [Vec<(u32, u32)>],
     pub(crate) stats: &'a SearchStats,
 }
@@ -109,12 +110,23 @@ impl<'a> FileSearch<'a> {
         }
     }
 
-    /// For each of the plan's phrases, the rows that hold all of its words.
-    pub(crate) fn phrase_candidates(&self) -> Result<Vec<Bitmap>> {
+    /// For each phrase that the index cannot check: that phrase, and the rows that hold all its words.
+    pub(crate) fn phrase_candidates(&self) -> Result<Vec<Option<(Query, Bitmap)>>> {
         self.fetch(true)?;
         let map = self.index.docs.row_map(self.body)?;
-        let rows = |slots: &[u32]| Ok(map.rows(&self.mark_batches((self.postings(slots.iter().copied())?, None))));
-        self.plan.phrases.iter().map(|phrase| rows(&phrase.slots)).collect()
+        let candidates = |phrase: &Phrase| {
+            let mut docs = self.mark_batches((self.postings(phrase.slots.iter().copied())?, None));
+            if let Some(number) = phrase.prefix {
+                docs.intersect(&self.docs(&Node::Expansion { number, boost: 0.0 })?);
+            }
+            Ok((phrase.query(), map.rows(&docs)))
+        };
+        let phrases = self.plan.phrases.iter();
+        phrases.map(|phrase| phrase.needs_text(self.index.has_positions).then(|| candidates(phrase)).transpose()).collect()
+    }
+
+    fn checks_phrase(&self, number: usize) -> bool {
+        !self.plan.phrases[number].needs_text(self.index.has_positions)
     }
 
     /// The number of postings of the plan's terms.
@@ -150,7 +162,10 @@ impl<'a> FileSearch<'a> {
         Postings::read(self.index, self.body, info)
     }
 
-    fn record<'p>(&self, postings: impl IntoIterator<Item = &'p Postings<'p>>) {
+    fn record<'p>(&self, postings: impl IntoIterator<Item = &'p Postings<'a>>)
+    where
+        'a: 'p,
+    {
         let (all, read) = postings.into_iter().map(Postings::blocks).fold((0, 0), |sum, (all, read)| (sum.0 + all, sum.1 + read.min(all)));
         self.stats.blocks_read.add(read.into());
         self.stats.blocks_skipped.add((all - read).into());
@@ -172,7 +187,7 @@ impl<'a> FileSearch<'a> {
     fn conjunction(&self, node: &Node) -> Result<Option<Conjunction<'a>>> {
         let slot = |node: &Node| if let Node::Term { slot, .. } = node { Some(*slot) } else { None };
         Ok(match node {
-            Node::Phrase { number, .. } if self.index.has_positions => {
+            Node::Phrase { number, .. } if self.checks_phrase(*number) => {
                 let phrase = &self.plan.phrases[*number];
                 let words = self.rarest_first(phrase.slots.iter().copied()).into_iter();
                 let words = words.map(|(place, info)| Ok((place, Positions::read(self.body, info)?))).collect::<Result<_>>()?;
@@ -280,7 +295,7 @@ impl<'a> FileSearch<'a> {
                 }
                 Ok(Scored::best_of(docs.count(), entries))
             }
-            Node::Phrase { number, boost } if !self.index.has_positions => {
+            Node::Phrase { number, boost } if !self.checks_phrase(*number) => {
                 let (doc_of_row, weight) = (docs.doc_of_row(docs.row_map(self.body)?), self.phrase_weight(*number, *boost));
                 let rows = self.phrase_rows.get(*number).into_iter().flatten();
                 let postings = rows.filter_map(|&(row, frequency)| Some((*doc_of_row.get(row as usize)?, frequency)));
@@ -295,7 +310,9 @@ impl<'a> FileSearch<'a> {
     }
 
     fn phrase_weight(&self, number: usize, boost: f32) -> f32 {
-        boost * self.plan.phrases[number].slots.iter().map(|&slot| self.plan.weights[slot as usize]).sum::<f32>()
+        let phrase = &self.plan.phrases[number];
+        let words = phrase.slots.iter().map(|&slot| self.plan.weights[slot as usize]);
+        boost * words.chain(phrase.prefix.map(|number| self.plan.expansions[number].weight)).sum::<f32>()
     }
 
     fn rank(&self, node: &Node, collector: &mut Collector<'_>) -> Result<()> {
@@ -311,7 +328,7 @@ impl<'a> FileSearch<'a> {
                     climb(&mut [self.read(info)?], None, boost * self.plan.weights[*slot as usize]);
                 }
             }
-            Node::Phrase { number, boost } if self.index.has_positions => {
+            Node::Phrase { number, boost } if self.checks_phrase(*number) => {
                 if let Some((mut terms, phrase)) = self.conjunction(node)?.filter(|(terms, _)| !terms.is_empty()) {
                     climb(&mut terms, phrase, self.phrase_weight(*number, *boost));
                 }

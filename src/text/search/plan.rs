@@ -38,8 +38,11 @@ pub(super) enum Node {
 
 pub(super) struct Phrase {
     pub(super) words: Vec<(String, u32)>,
+    /// The slots of the words, but for a last one that is a prefix.
     pub(super) slots: Vec<u32>,
     pub(super) slop: u32,
+    /// The number of the last word's expansion, if that word is a prefix.
+    pub(super) prefix: Option<usize>,
 }
 
 pub(super) struct Expansion {
@@ -91,24 +94,31 @@ impl TextPlan {
         match query {
             Query::Nothing => Node::Nothing,
             Query::Term { term, boost } => Node::Term { slot: self.slot(term, slots), boost },
-            Query::Phrase { terms: words, slop, boost } => {
-                let slots = words.iter().map(|word| self.slot(word.0.clone(), slots)).collect();
-                self.phrases.push(Phrase { words, slots, slop });
-                Node::Phrase { number: self.phrases.len() - 1, boost }
+            Query::Phrase { terms, slop, boost } => Node::Phrase { number: self.phrase(terms, slop, None, slots), boost },
+            Query::PrefixPhrase { terms, boost } => {
+                let prefix = terms.last().map(|last| self.expansion(Pattern::Prefix(last.0.clone())));
+                Node::Phrase { number: self.phrase(terms, 0, prefix, slots), boost }
             }
-            Query::Expansion { pattern, boost } => {
-                let known = self.expansions.iter().position(|known| known.pattern == pattern);
-                let number = known.unwrap_or_else(|| {
-                    self.expansions.push(Expansion { pattern, first_slot: 0, closeness: Vec::new(), weight: 0.0 });
-                    self.expansions.len() - 1
-                });
-                Node::Expansion { number, boost }
-            }
+            Query::Expansion { pattern, boost } => Node::Expansion { number: self.expansion(pattern), boost },
             Query::Boolean { must, should, must_not } => {
                 let mut nodes = |queries: Vec<Query>| queries.into_iter().map(|query| self.node(query, slots)).collect();
                 flatten(nodes(must), nodes(should), nodes(must_not))
             }
         }
+    }
+
+    fn phrase(&mut self, words: Vec<(String, u32)>, slop: u32, prefix: Option<usize>, slots: &mut HashTable<u32>) -> usize {
+        let whole = &words[..words.len() - usize::from(prefix.is_some())];
+        let slots = whole.iter().map(|word| self.slot(word.0.clone(), slots)).collect();
+        self.phrases.push(Phrase { words, slots, slop, prefix });
+        self.phrases.len() - 1
+    }
+
+    fn expansion(&mut self, pattern: Pattern) -> usize {
+        self.expansions.iter().position(|known| known.pattern == pattern).unwrap_or_else(|| {
+            self.expansions.push(Expansion { pattern, first_slot: 0, closeness: Vec::new(), weight: 0.0 });
+            self.expansions.len() - 1
+        })
     }
 
     /// The query's own terms, by slot.
@@ -120,9 +130,9 @@ impl TextPlan {
         self.expansions.iter().map(|expansion| &expansion.pattern)
     }
 
-    /// Each phrase, as a query of its own.
-    pub(crate) fn phrases(&self) -> impl Iterator<Item = Query> {
-        self.phrases.iter().map(|phrase| Query::Phrase { terms: phrase.words.clone(), slop: phrase.slop, boost: 1.0 })
+    /// Whether some phrase has to be checked against the stored text.
+    pub(crate) fn needs_text(&self, has_positions: bool) -> bool {
+        self.phrases.iter().any(|phrase| phrase.needs_text(has_positions))
     }
 
     /// Whether the query is the term in slot 0 and nothing else.
@@ -143,7 +153,7 @@ impl TextPlan {
         for (expansion, edits) in self.expansions.iter_mut().zip(edits) {
             expansion.first_slot = first_slot as u32;
             expansion.closeness = edits.iter().map(|&edits| 1.0 / f32::from(1 + edits)).collect();
-            expansion.weight = self.weights[first_slot..][..edits.len()].iter().fold(f32::MAX, |a, &b| a.min(b));
+            expansion.weight = self.weights[first_slot..][..edits.len()].iter().copied().reduce(f32::min).unwrap_or(0.0);
             first_slot += edits.len();
         }
     }
@@ -162,6 +172,19 @@ impl TextPlan {
             Node::Expansion { number, .. } => has_any(self.expansions[*number].slots()),
             Node::Boolean { must, should, .. } if must.is_empty() && !should.is_empty() => should.iter().any(may_match),
             Node::Boolean { must, .. } => must.iter().all(may_match),
+        }
+    }
+}
+
+impl Phrase {
+    pub(super) fn needs_text(&self, has_positions: bool) -> bool {
+        !has_positions || self.prefix.is_some()
+    }
+
+    pub(super) fn query(&self) -> Query {
+        match (self.words.clone(), self.prefix) {
+            (terms, None) => Query::Phrase { terms, slop: self.slop, boost: 1.0 },
+            (terms, Some(_)) => Query::PrefixPhrase { terms, boost: 1.0 },
         }
     }
 }

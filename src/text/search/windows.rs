@@ -42,7 +42,7 @@ impl Windows<'_, '_> {
         let count = self.docs.count();
         let lead = self.clauses.iter().position(|clause| clause.required);
         let sizes = self.clauses.iter().map(|clause| u64::from(clause.size));
-        let matches = lead.map_or(sizes.sum(), |lead| self.clauses[lead].size.into());
+        let matches: u64 = lead.map_or(sizes.sum::<u64>(), |lead| self.clauses[lead].size.into());
         let holding = |wanted: u64| (wanted * u64::from(count) / matches.max(1)).min(MAX_WINDOW.into()) as u32;
         // Windows start small, so that there is a threshold before many docs are scored.
         let (shortest, mut longest) = (holding(32).max(MIN_WINDOW), holding(32).max(LINE_DOCS));
