@@ -34,4 +34,4 @@ pub use storage::Location;
 
 pub use table::{Snapshot, Table};
 
-pub use table::{Condition, Hit, RowAddress, RowFilter, Search, SearchStats};
+pub use table::{Comparison, Condition, Hit, Literal, RowAddress, RowFilter, Search, SearchStats};

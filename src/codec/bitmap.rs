@@ -77,6 +77,28 @@ impl Bitmap {
         BitIndexU32Iterator::new(bytemuck::cast_slice(&self.words), 0, self.len as usize)
     }
 
+    /// The members that lie in `range`, ascending.
+    pub(crate) fn iter_in(&self, range: std::ops::Range<u32>) -> impl Iterator<Item = u32> + '_ {
+        let members = BitIndexU32Iterator::new(bytemuck::cast_slice(&self.words), range.start as usize, range.len());
+        members.map(move |member| range.start + member)
+    }
+
+    /// A function that gives a member's place among the members, in constant time.
+    pub(crate) fn ranks(&self) -> impl Fn(u32) -> Option<usize> + '_ {
+        let counts = self.words.iter().map(|word| word.count_ones());
+        let earlier: Vec<u32> = counts.scan(0, |sum, count| Some(std::mem::replace(sum, *sum + count))).collect();
+        move |member| {
+            let below = |word: usize| earlier[word] + (self.words[word] & ((1 << (member % 64)) - 1)).count_ones();
+            self.contains(member).then(|| below(member as usize / 64) as usize)
+        }
+    }
+
+    /// Copies `bits` to the clear bits from `start` on, which must all lie below the length.
+    pub(crate) fn set_from(&mut self, start: u32, bits: &BooleanBuffer) {
+        let bytes = bytemuck::cast_slice_mut(&mut self.words);
+        arrow::util::bit_mask::set_bits(bytes, bits.values(), start as usize, bits.offset(), bits.len());
+    }
+
     pub(crate) fn intersect(&mut self, other: &Self) {
         self.combine(other, |a, b| a & b);
     }

@@ -1,6 +1,10 @@
 //! The manifest: the list of files that makes one version of a table.
 // SKELETON
 
+mod term_runs;
+
+pub(crate) use term_runs::{RunPart, TermRun, TermRuns};
+
 use serde::{Deserialize, Serialize};
 
 use crate::format::FileMeta;
@@ -20,14 +24,3 @@ pub(crate) struct FileEntry {
 /// of its own with block checksums. Delete bitmaps and term runs are blobs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Blob {}
-
-/// The table-wide term statistics of every text column.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct TermRuns {}
-
-impl TermRuns {
-    /// Everything that vacuum must keep and verify must check.
-    pub(crate) fn blobs(&self) -> impl Iterator<Item = &Blob> {
-        std::iter::empty()
-    }
-}

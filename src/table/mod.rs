@@ -12,7 +12,8 @@ use futures::stream::BoxStream;
 
 pub use crate::codec::{Hit, RowAddress, SearchStats};
 pub(crate) use search::*;
-pub use search::{Condition, RowFilter, Search};
+pub use search::{Comparison, Condition, Literal, RowFilter, Search};
+use terms::SearchState;
 
 use crate::Result;
 use crate::codec::{Bitmap, BuiltIndex};
@@ -78,6 +79,12 @@ impl Snapshot {
         todo!()
     }
 
+    pub(crate) fn table(&self) -> &Table {
+        todo!()
+    }
+    fn with_files(&self, definition: Definition, files: Vec<FileEntry>) -> Snapshot {
+        todo!()
+    }
     /// In the order that `RowAddress::file` counts.
     pub(crate) fn files(&self) -> &[DataFile] {
         todo!()

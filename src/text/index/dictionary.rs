@@ -162,6 +162,13 @@ impl Dictionary {
         self.pieces_with(prefix).iter().for_each(|piece| body.want(piece.range.clone()));
     }
 
+    /// Fetches and checks every piece.
+    pub(crate) fn read_all(&self, body: Region<'_>) -> Result<()> {
+        self.want_prefix(body, &[]);
+        body.ready()?;
+        self.pieces.iter().try_for_each(|piece| body.read(piece.range.clone()).map(drop))
+    }
+
     /// Visits, in order, the terms that `automaton` accepts. They must all start with `prefix`.
     pub(crate) fn search<'a>(
         &self,
@@ -184,9 +191,9 @@ impl Dictionary {
         DictionaryCursor { body, pieces: self.pieces.iter(), entries: Vec::new().into_iter() }
     }
 
-    /// The number of terms, rounded up to whole pieces.
-    pub(crate) fn most_terms(&self) -> usize {
-        self.pieces.len() * PIECE_TERMS
+    /// The size of the pieces, without their payloads.
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        self.pieces.iter().map(|piece| piece.range.end - piece.range.start).sum()
     }
 
     pub(crate) fn resident_bytes(&self) -> usize {

@@ -12,6 +12,7 @@ mod docs;
 mod merge;
 mod positions;
 mod postings;
+mod run;
 mod sparse;
 
 use serde::{Deserialize, Serialize};
@@ -19,12 +20,14 @@ use serde::{Deserialize, Serialize};
 pub(crate) use build::build_text_index;
 pub(crate) use chunk::TextChunk;
 pub(super) use dense::LINE_DOCS;
-pub(crate) use dictionary::{Dictionary, MergedTerm, PIECE_TERMS, Piece, PieceBuilder, Record, TermMerger};
+pub(crate) use dictionary::{Dictionary, Record};
+use dictionary::{MergedTerm, PIECE_TERMS, Piece, PieceBuilder, TermMerger};
 pub(super) use docs::{DocOrder, RowMap};
 pub(crate) use merge::{MergeInput, merge_text_indexes};
 pub(super) use positions::{Occurrences, Positions};
 pub(crate) use postings::TermInfo;
 pub(super) use postings::{Batch, Postings};
+pub(crate) use run::{DeletedRows, Records, RunEntry, RunInput, merge_runs, open_run};
 
 use crate::Result;
 use crate::codec::ByteReader;
@@ -63,6 +66,15 @@ impl TextIndex {
         let docs = DocOrder::decode(&mut head)?;
         let dictionary = Dictionary::decode(&mut head, docs.map_range().end)?;
         Ok(Self { has_positions, docs, dictionary })
+    }
+
+    /// Searches rely on the index having its file's rows.
+    pub(crate) fn check_rows(&self, rows: u32) -> Result<()> {
+        if self.docs.count() == rows {
+            Ok(())
+        } else {
+            Err(crate::Error::corrupt("a text index does not match its file"))
+        }
     }
 
     /// Its records are [`TermInfo`]s.

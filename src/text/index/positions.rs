@@ -92,7 +92,9 @@ impl<'a> Positions<'a> {
     fn search(&self, at: Occurrences, position: u32) -> bool {
         match self.stored(at) {
             Stored::Narrow(all) => all.binary_search_by_key(&position, |&byte| byte.into()).is_ok(),
-            Stored::Medium(all) => all.binary_search_by_key(&position, |&bytes| u16::from_le_bytes(bytes).into()).is_ok(),
+            Stored::Medium(all) => {
+                all.binary_search_by_key(&position, |&bytes| u16::from_le_bytes(bytes).into()).is_ok()
+            }
             Stored::Wide(all) => all.binary_search_by_key(&position, |&bytes| u32::from_le_bytes(bytes)).is_ok(),
         }
     }

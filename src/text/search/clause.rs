@@ -14,9 +14,15 @@ pub(super) struct Window {
 }
 
 pub(super) enum Matches<'a> {
-    Term { postings: Postings<'a>, weight: f32 },
+    Term {
+        postings: Postings<'a>,
+        weight: f32,
+    },
     /// Ascending docs with final scores, and the places of those in the current window.
-    Listed { docs: Scored, places: Range<usize> },
+    Listed {
+        docs: Scored,
+        places: Range<usize>,
+    },
 }
 
 pub(super) struct Clause<'a> {
@@ -94,7 +100,8 @@ impl<'a> Clause<'a> {
                 let scores = scores_by_frequency(*weight, window.norm, most);
                 let least = 1 + scores[1..15].iter().filter(|&&score| score < needed).count() as u32;
                 postings.for_each_block(window.docs.clone(), least, |docs, repeats| {
-                    let entry = |(&doc, &repeats): (_, &u32)| (doc, scores[repeats.min(14) as usize + 1], repeats >= least - 1);
+                    let entry =
+                        |(&doc, &repeats): (_, &u32)| (doc, scores[repeats.min(14) as usize + 1], repeats >= least - 1);
                     out.extend(docs.len(), docs.iter().zip(repeats).map(entry));
                 });
             }
@@ -136,7 +143,13 @@ impl<'a> Clause<'a> {
 
     /// Adds its bound to each candidate's, and keeps those that then have `needed`, and match it if
     /// it is required.
-    pub(super) fn probe(&mut self, window: &Window, needed: f32, candidates: &mut Batch<f32>, frequencies: &mut Vec<u32>) {
+    pub(super) fn probe(
+        &mut self,
+        window: &Window,
+        needed: f32,
+        candidates: &mut Batch<f32>,
+        frequencies: &mut Vec<u32>,
+    ) {
         let (most, optional) = (self.most(), !self.required);
         let keep = |sum: f32, matches: bool| (sum, (sum >= needed) & (matches | optional));
         match &mut self.matches {
@@ -173,7 +186,10 @@ impl<'a> Clause<'a> {
                 }
             }
             Matches::Listed { docs: listed, places } => {
-                totals.iter_mut().zip(docs).for_each(|(total, &doc)| *total += score_of(listed, places, doc).unwrap_or(0.0));
+                totals
+                    .iter_mut()
+                    .zip(docs)
+                    .for_each(|(total, &doc)| *total += score_of(listed, places, doc).unwrap_or(0.0));
             }
         }
     }

@@ -52,20 +52,28 @@ impl<'a> FileSearch<'a> {
         let map = docs.row_map(self.body)?;
         let to_docs = |rows: &mut dyn Iterator<Item = (u32, f64)>| {
             let doc_of_row = docs.doc_of_row(map);
-            Scored::best_of(docs.count(), rows.filter_map(|(row, score)| Some((*doc_of_row.get(row as usize)?, score))).collect())
+            Scored::best_of(
+                docs.count(),
+                rows.filter_map(|(row, score)| Some((*doc_of_row.get(row as usize)?, score))).collect(),
+            )
         };
         let mut collector = Collector::Best { top, file, map, allowed };
         if !others.is_empty() {
-            let mut clauses: Vec<_> = others.iter().map(|rows| Clause::listed(to_docs(&mut rows.iter()), false)).collect();
+            let mut clauses: Vec<_> =
+                others.iter().map(|rows| Clause::listed(to_docs(&mut rows.iter()), false)).collect();
             match root {
-                Node::Boolean { must, should, must_not } if must.is_empty() && must_not.is_empty() => self.add_clauses(should, false, &mut clauses)?,
+                Node::Boolean { must, should, must_not } if must.is_empty() && must_not.is_empty() => {
+                    self.add_clauses(should, false, &mut clauses)?
+                }
                 _ => self.add_clauses(std::slice::from_ref(root), false, &mut clauses)?,
             };
             self.rank_clauses(clauses, None, &mut collector);
             return Ok(());
         }
         // Worth it only if the rows are few beside the postings too.
-        let leads = |allowed: &&Bitmap| allowed.count() < docs.count().min(self.cost().min(u32::MAX.into()) as u32 * 4) / LEADING_FILTER_SHARE;
+        let leads = |allowed: &&Bitmap| {
+            allowed.count() < docs.count().min((self.cost() * 4).min(u32::MAX.into()) as u32) / LEADING_FILTER_SHARE
+        };
         match allowed.filter(|_| matches!(root, Node::Boolean { .. })).filter(leads) {
             Some(allowed) => {
                 let filter = Clause::listed(to_docs(&mut allowed.iter().map(|row| (row, 0.0))), true);
@@ -122,7 +130,9 @@ impl<'a> FileSearch<'a> {
             Ok((phrase.query(), map.rows(&docs)))
         };
         let phrases = self.plan.phrases.iter();
-        phrases.map(|phrase| phrase.needs_text(self.index.has_positions).then(|| candidates(phrase)).transpose()).collect()
+        phrases
+            .map(|phrase| phrase.needs_text(self.index.has_positions).then(|| candidates(phrase)).transpose())
+            .collect()
     }
 
     fn checks_phrase(&self, number: usize) -> bool {
@@ -130,11 +140,12 @@ impl<'a> FileSearch<'a> {
     }
 
     /// The number of postings of the plan's terms.
-    pub(crate) fn cost(&self) -> u64 {
+    fn cost(&self) -> u64 {
         self.terms.iter().map(|term| u64::from(term.info.rows)).sum()
     }
 
-    fn fetch(&self, row_map: bool) -> Result<()> {
+    /// Wants what a search reads; `row_map` if it will name rows.
+    pub(crate) fn fetch(&self, row_map: bool) -> Result<()> {
         if !self.body.is_remote() {
             return Ok(());
         }
@@ -166,14 +177,18 @@ impl<'a> FileSearch<'a> {
     where
         'a: 'p,
     {
-        let (all, read) = postings.into_iter().map(Postings::blocks).fold((0, 0), |sum, (all, read)| (sum.0 + all, sum.1 + read.min(all)));
+        let (all, read) = postings
+            .into_iter()
+            .map(Postings::blocks)
+            .fold((0, 0), |sum, (all, read)| (sum.0 + all, sum.1 + read.min(all)));
         self.stats.blocks_read.add(read.into());
         self.stats.blocks_skipped.add((all - read).into());
     }
 
     /// The places and terms of `slots`, rarest first; none if the file lacks any.
     fn rarest_first(&self, slots: impl Iterator<Item = u32>) -> SmallVec<[(usize, &'a TermInfo); 4]> {
-        let infos: Option<SmallVec<_>> = slots.enumerate().map(|(place, slot)| Some((place, self.info(slot)?))).collect();
+        let infos: Option<SmallVec<_>> =
+            slots.enumerate().map(|(place, slot)| Some((place, self.info(slot)?))).collect();
         let mut infos = infos.unwrap_or_default();
         infos.sort_unstable_by_key(|&(place, info): &(usize, &TermInfo)| (info.rows, place));
         infos
@@ -190,10 +205,13 @@ impl<'a> FileSearch<'a> {
             Node::Phrase { number, .. } if self.checks_phrase(*number) => {
                 let phrase = &self.plan.phrases[*number];
                 let words = self.rarest_first(phrase.slots.iter().copied()).into_iter();
-                let words = words.map(|(place, info)| Ok((place, Positions::read(self.body, info)?))).collect::<Result<_>>()?;
+                let words =
+                    words.map(|(place, info)| Ok((place, Positions::read(self.body, info)?))).collect::<Result<_>>()?;
                 Some((self.postings(phrase.slots.iter().copied())?, Some(PhraseCounter::new(phrase, words))))
             }
-            Node::Boolean { must, must_not, .. } if must_not.is_empty() && must.len() > 1 && must.iter().all(|node| slot(node).is_some()) => {
+            Node::Boolean { must, must_not, .. }
+                if must_not.is_empty() && must.len() > 1 && must.iter().all(|node| slot(node).is_some()) =>
+            {
                 let terms = self.postings(must.iter().filter_map(slot))?;
                 (!matches!(terms.first(), Some(Postings::Dense(_)))).then_some((terms, None))
             }
@@ -237,7 +255,9 @@ impl<'a> FileSearch<'a> {
         }
         let (must, should, must_not) = match node {
             Node::Boolean { must, should, must_not } => (must, should, must_not),
-            Node::Phrase { .. } => return Ok(Bitmap::from_members(self.index.docs.count(), self.scored_docs(node)?.members)),
+            Node::Phrase { .. } => {
+                return Ok(Bitmap::from_members(self.index.docs.count(), self.scored_docs(node)?.members));
+            }
             _ => return self.docs_of_any(std::slice::from_ref(node)),
         };
         let mut docs = match must.first() {
@@ -279,15 +299,19 @@ impl<'a> FileSearch<'a> {
     /// Every doc that matches, ascending, with its score.
     fn scored_docs(&self, node: &Node) -> Result<Scored> {
         let (docs, bm25) = (&self.index.docs, self.plan.bm25);
-        let scored = |weight, (doc, frequency)| (doc, f64::from(Bm25::score(weight, frequency, bm25.norm(docs.length(doc)))));
+        let scored =
+            |weight, (doc, frequency)| (doc, f64::from(Bm25::score(weight, frequency, bm25.norm(docs.length(doc)))));
         match node {
             Node::Expansion { number, boost } => {
                 let expansion = &self.plan.expansions[*number];
                 let mut entries = Vec::new();
                 for term in self.terms_in(expansion.slots()) {
-                    let weight = boost * expansion.weight * expansion.closeness[(term.slot - expansion.first_slot) as usize];
+                    let weight =
+                        boost * expansion.weight * expansion.closeness[(term.slot - expansion.first_slot) as usize];
                     let postings = std::iter::once(self.read(&term.info)?).collect();
-                    self.for_each_batch((postings, None), |batch| entries.extend(batch.iter().map(|posting| scored(weight, posting))));
+                    self.for_each_batch((postings, None), |batch| {
+                        entries.extend(batch.iter().map(|posting| scored(weight, posting)))
+                    });
                     // One entry for each doc is all that is needed, however many terms there are.
                     if entries.len() > 2 * docs.count() as usize {
                         entries = Scored::best_of(docs.count(), entries).iter().collect();
@@ -296,7 +320,8 @@ impl<'a> FileSearch<'a> {
                 Ok(Scored::best_of(docs.count(), entries))
             }
             Node::Phrase { number, boost } if !self.checks_phrase(*number) => {
-                let (doc_of_row, weight) = (docs.doc_of_row(docs.row_map(self.body)?), self.phrase_weight(*number, *boost));
+                let (doc_of_row, weight) =
+                    (docs.doc_of_row(docs.row_map(self.body)?), self.phrase_weight(*number, *boost));
                 let rows = self.phrase_rows.get(*number).into_iter().flatten();
                 let postings = rows.filter_map(|&(row, frequency)| Some((*doc_of_row.get(row as usize)?, frequency)));
                 Ok(Scored::best_of(docs.count(), postings.map(|posting| scored(weight, posting)).collect()))
@@ -357,7 +382,10 @@ impl<'a> FileSearch<'a> {
             clauses.push(Clause::listed(self.index.docs.not_null().map(|doc| (doc, 0.0)).collect(), true));
         }
         // A filter's docs need not match any optional clause, so those that match none are excluded.
-        let mut excluded = (filter.is_some() && must.is_empty() && !should.is_empty()).then(|| self.docs_of_any(should)).transpose()?.map(Bitmap::inverted);
+        let mut excluded = (filter.is_some() && must.is_empty() && !should.is_empty())
+            .then(|| self.docs_of_any(should))
+            .transpose()?
+            .map(Bitmap::inverted);
         if !must_not.is_empty() {
             let docs = self.docs_of_any(must_not)?;
             excluded.get_or_insert_with(|| Bitmap::empty(docs.len())).union(&docs);
@@ -372,7 +400,9 @@ impl<'a> FileSearch<'a> {
         for node in nodes {
             let clause = match node {
                 Node::Term { slot, boost } => match self.info(*slot) {
-                    Some(info) => Clause::term(self.read(info)?, boost * self.plan.weights[*slot as usize], info.rows, required),
+                    Some(info) => {
+                        Clause::term(self.read(info)?, boost * self.plan.weights[*slot as usize], info.rows, required)
+                    }
                     None => Clause::listed(Scored::default(), required),
                 },
                 _ => Clause::listed(self.scored_docs(node)?, required),

@@ -13,7 +13,13 @@ use crate::text::phrase_frequency;
 /// Appends the docs in `span` that may hold each of `terms` (rarest first) at least `least` times.
 /// A doc's value bounds its least frequency; with one term it is the frequency.
 #[inline]
-pub(super) fn intersect(terms: &mut [Postings<'_>], span: Range<u32>, least: u32, out: &mut Batch, frequencies: &mut Vec<u32>) {
+pub(super) fn intersect(
+    terms: &mut [Postings<'_>],
+    span: Range<u32>,
+    least: u32,
+    out: &mut Batch,
+    frequencies: &mut Vec<u32>,
+) {
     let Some((lead, others)) = terms.split_first_mut() else { return };
     if let Postings::Dense(lead) = lead {
         // The others are commoner, so dense too.
@@ -52,7 +58,12 @@ pub(super) struct PhraseCounter<'a> {
 impl<'a> PhraseCounter<'a> {
     /// Each of `words` is a place in the phrase and that word's positions.
     pub(super) fn new(phrase: &'a Phrase, words: Vec<(usize, Positions<'a>)>) -> Self {
-        let word = |(place, positions): (usize, _)| Word { place, offset: phrase.words[place].1, positions, found: Vec::new() };
+        let word = |(place, positions): (usize, _)| Word {
+            place,
+            offset: phrase.words[place].1,
+            positions,
+            found: Vec::new(),
+        };
         Self { phrase, words: words.into_iter().map(word).collect() }
     }
 

@@ -94,20 +94,29 @@ impl TextPlan {
         match query {
             Query::Nothing => Node::Nothing,
             Query::Term { term, boost } => Node::Term { slot: self.slot(term, slots), boost },
-            Query::Phrase { terms, slop, boost } => Node::Phrase { number: self.phrase(terms, slop, None, slots), boost },
+            Query::Phrase { terms, slop, boost } => {
+                Node::Phrase { number: self.phrase(terms, slop, None, slots), boost }
+            }
             Query::PrefixPhrase { terms, boost } => {
                 let prefix = terms.last().map(|last| self.expansion(Pattern::Prefix(last.0.clone())));
                 Node::Phrase { number: self.phrase(terms, 0, prefix, slots), boost }
             }
             Query::Expansion { pattern, boost } => Node::Expansion { number: self.expansion(pattern), boost },
             Query::Boolean { must, should, must_not } => {
-                let mut nodes = |queries: Vec<Query>| queries.into_iter().map(|query| self.node(query, slots)).collect();
+                let mut nodes =
+                    |queries: Vec<Query>| queries.into_iter().map(|query| self.node(query, slots)).collect();
                 flatten(nodes(must), nodes(should), nodes(must_not))
             }
         }
     }
 
-    fn phrase(&mut self, words: Vec<(String, u32)>, slop: u32, prefix: Option<usize>, slots: &mut HashTable<u32>) -> usize {
+    fn phrase(
+        &mut self,
+        words: Vec<(String, u32)>,
+        slop: u32,
+        prefix: Option<usize>,
+        slots: &mut HashTable<u32>,
+    ) -> usize {
         let whole = &words[..words.len() - usize::from(prefix.is_some())];
         let slots = whole.iter().map(|word| self.slot(word.0.clone(), slots)).collect();
         self.phrases.push(Phrase { words, slots, slop, prefix });
@@ -142,7 +151,14 @@ impl TextPlan {
 
     /// Sets the statistics. `rows` has the live rows that hold each slot's term, and `edits` has,
     /// for each pattern, how far from it each of its terms is.
-    pub(crate) fn weigh(&mut self, settings: &TextSettings, totals: TextTotals, rows: &[u64], edits: &[Vec<u8>], boost: f32) {
+    pub(crate) fn weigh(
+        &mut self,
+        settings: &TextSettings,
+        totals: TextTotals,
+        rows: &[u64],
+        edits: &[Vec<u8>],
+        boost: f32,
+    ) {
         let (k1, b, all_rows) = (f64::from(settings.k1), f64::from(settings.b), totals.rows as f64);
         let mean_length = totals.tokens.max(1) as f64 / all_rows.max(1.0);
         self.bm25 = Bm25 { fixed: (k1 * (1.0 - b)) as f32, per_token: (k1 * b / mean_length) as f32 };
@@ -153,7 +169,8 @@ impl TextPlan {
         for (expansion, edits) in self.expansions.iter_mut().zip(edits) {
             expansion.first_slot = first_slot as u32;
             expansion.closeness = edits.iter().map(|&edits| 1.0 / f32::from(1 + edits)).collect();
-            expansion.weight = self.weights[first_slot..][..edits.len()].iter().copied().reduce(f32::min).unwrap_or(0.0);
+            expansion.weight =
+                self.weights[first_slot..][..edits.len()].iter().copied().reduce(f32::min).unwrap_or(0.0);
             first_slot += edits.len();
         }
     }

@@ -55,7 +55,10 @@ impl Windows<'_, '_> {
             let (length, length_end) = self.docs.length_and_end(start);
             let much_longer = self.docs.first_of_length(length.saturating_add(length / 8 + 2));
             let size = much_longer.saturating_sub(start).max(shortest).min(longest);
-            let window = Window { docs: start..count.min(start + size.next_multiple_of(LINE_DOCS)), norm: self.bm25.norm(length) };
+            let window = Window {
+                docs: start..count.min(start + size.next_multiple_of(LINE_DOCS)),
+                norm: self.bm25.norm(length),
+            };
             let first = (window.docs.end <= length_end).then_some(start);
             (start, longest) = (window.docs.end, MAX_WINDOW.min(longest * 2));
 
@@ -103,7 +106,8 @@ impl Windows<'_, '_> {
 
     fn propose(&mut self, window: &Window, lead: Option<usize>, threshold: f32, scratch: &mut Scratch) {
         let (mut drivers, mut driver, mut size) = (0, 0, 0);
-        let mut drive = |at, clause: &mut Clause<'_>| (drivers, driver, size) = (drivers + 1, at, size + u64::from(clause.size));
+        let mut drive =
+            |at, clause: &mut Clause<'_>| (drivers, driver, size) = (drivers + 1, at, size + u64::from(clause.size));
         match lead {
             Some(lead) => drive(lead, &mut self.clauses[lead]),
             None => self.for_each_essential(threshold, drive),
@@ -122,7 +126,9 @@ impl Windows<'_, '_> {
         let sums = &mut scratch.sums[..];
         if let Some(lead) = lead {
             self.clauses[lead].add_points(window, scale, false, sums);
-            for clause in self.clauses.iter_mut().filter(|clause| clause.required && clause.is_dense() && !clause.counted) {
+            for clause in
+                self.clauses.iter_mut().filter(|clause| clause.required && clause.is_dense() && !clause.counted)
+            {
                 clause.add_points(window, scale, true, sums);
             }
         } else {
@@ -136,7 +142,8 @@ impl Windows<'_, '_> {
 
     fn probe(&mut self, window: &Window, threshold: f32, scratch: &mut Scratch) {
         // An `f64`, so that taking bounds back out leaves no rounding that the slack does not cover.
-        let mut uncounted: f64 = self.clauses.iter().filter(|clause| !clause.counted).filter_map(|clause| clause.bound).sum();
+        let mut uncounted: f64 =
+            self.clauses.iter().filter(|clause| !clause.counted).filter_map(|clause| clause.bound).sum();
         for clause in self.clauses.iter_mut().filter(|clause| !clause.counted) {
             if scratch.candidates.len() == 0 {
                 return;
@@ -178,7 +185,8 @@ fn drain_sums<S: Simd>(simd: S, sums: &mut [u8], start: u32, needed: u8, scale: 
     for (start, line) in (start..).step_by(LINE_DOCS as usize).zip(sums.as_chunks_mut::<{ LINE_DOCS as usize }>().0) {
         let (low, high) = (u8x64::from_slice(simd, &line[..64]), u8x64::from_slice(simd, &line[64..]));
         if low.max(high).simd_ge(needed).any_true() {
-            let mut passing = u128::from(high.simd_ge(needed).to_bitmask()) << 64 | u128::from(low.simd_ge(needed).to_bitmask());
+            let mut passing =
+                u128::from(high.simd_ge(needed).to_bitmask()) << 64 | u128::from(low.simd_ge(needed).to_bitmask());
             while passing != 0 {
                 let at = passing.trailing_zeros();
                 passing &= passing - 1;
