@@ -8,6 +8,7 @@ use fearless_simd_macros::simd;
 
 use super::Metric;
 use super::column::fault_of;
+use super::floats::prefetch;
 use crate::codec::simd::level;
 use crate::{Error, Result};
 
@@ -57,6 +58,12 @@ impl<'a> Stored<'a> {
 
     pub(super) fn len(self) -> usize {
         self.bytes.len() / self.element.size()
+    }
+
+    /// Starts bringing the first few kilobytes into the cache; the processor follows on from there.
+    #[inline]
+    pub(crate) fn prefetch(self) {
+        prefetch(&self.bytes[..self.bytes.len().min(2048)]);
     }
 
     /// The numbers one by one: slow.

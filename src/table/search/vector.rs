@@ -1,20 +1,136 @@
 //! One `knn` predicate over the files of a snapshot.
-// SKELETON
+//!
+//! On an object store a search takes three rounds: the heads and directories of the files that routing
+//! leaves, then their codes, then the true vectors of the shortlist.
 
 use std::sync::Arc;
 
-use crate::Result;
-use crate::codec::Bitmap;
-use crate::format::Column;
-use crate::table::{Hit, SearchStats, Snapshot};
+use arrow::datatypes::DataType;
+use futures::future::{try_join, try_join_all};
+
+use crate::codec::{Bitmap, Region, TopK};
+use crate::format::{Column, FieldId, IndexMeta, IndexSettings};
+use crate::storage::View;
+use crate::table::{DataFile, Hit, OpenFile, RowAddress, SearchStats, Snapshot};
+use crate::vector::{Element, Metric, Probe, Query, Shortlist, Stored, VectorIndex, VectorSummary, element_of};
+use crate::{Error, Result};
+
+/// The most bytes of one file's true vectors that are held at once.
+const CHUNK_BYTES: usize = 8 << 20;
+/// The most bytes that files are asked for together.
+const WAVE_BYTES: u64 = 64 << 20;
+/// A shortlist that grows past this many rows is scored before more files are scanned.
+const LONG_SHORTLIST: usize = 1 << 20;
+
+/// A file's place in the snapshot and the rows that may be returned from it; `None` allows all.
+pub(super) type Allowed = (u32, Option<Arc<Bitmap>>);
+
+/// A column that has a vector index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct VectorColumn {
+    field: FieldId,
+    metric: Metric,
+    element: Element,
+    /// Unknown in a list column that has held no vector yet.
+    dimensions: Option<u32>,
+}
+
+impl VectorColumn {
+    fn of(snapshot: &Snapshot, column: &Column) -> Option<Self> {
+        let Some(IndexSettings::Vector(settings)) = &column.index else { return None };
+        let element = element_of(column.field.data_type())?;
+        let mut this = Self { field: column.id, metric: settings.metric, element, dimensions: None };
+        this.dimensions = match column.field.data_type() {
+            DataType::FixedSizeList(_, len) => Some(*len as u32),
+            _ => snapshot
+                .files()
+                .iter()
+                .filter_map(|file| Some(this.meta(file)?.summary.dimensions))
+                .find(|&len| len > 0),
+        };
+        Some(this)
+    }
+
+    /// `None` if the file predates the column.
+    fn meta(self, file: &DataFile) -> Option<&IndexMeta<VectorSummary>> {
+        file.entry().meta.vectors.iter().find(|index| index.field == self.field)
+    }
+
+    fn row_bytes(self) -> usize {
+        self.dimensions.unwrap_or(1) as usize * self.element.size()
+    }
+
+    /// How many vectors make a chunk.
+    fn chunk_rows(self) -> usize {
+        (CHUNK_BYTES / self.row_bytes()).min(1 << 16)
+    }
+
+    /// Maps the vectors of these rows, which all have one, in one round of reads.
+    async fn map<T>(
+        self,
+        file: &OpenFile,
+        rows: &[u32],
+        stats: &SearchStats,
+        map: impl Fn(Stored<'_>) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        const AHEAD: usize = 4;
+        let (directory, mut view) = (file.directory(), file.view());
+        let mapped = view.run(|source| {
+            if source.is_remote() {
+                rows.iter().for_each(|&row| directory.want_vector(source, self.field, row));
+                source.ready()?;
+            }
+            let read = |&row: &u32| {
+                Ok(Stored { element: self.element, bytes: directory.vector_bytes(source, self.field, row)? })
+            };
+            let vectors: Vec<Stored<'_>> = rows.iter().map(read).collect::<Result<_>>()?;
+            vectors.iter().take(AHEAD).for_each(|vector| vector.prefetch());
+            let map_one = |at: usize| {
+                vectors.get(at + AHEAD).inspect(|vector| vector.prefetch());
+                map(vectors[at])
+            };
+            (0..vectors.len()).map(map_one).collect()
+        });
+        let mapped = mapped.await;
+        stats.page_bytes_read.add(view.bytes_read());
+        mapped
+    }
+}
+
+/// A file that takes part in a search, opened.
+struct Opened<'a> {
+    number: u32,
+    allowed: Option<&'a Bitmap>,
+    data: &'a DataFile,
+    meta: &'a IndexMeta<VectorSummary>,
+    file: Arc<OpenFile>,
+    index: Arc<VectorIndex>,
+}
+
+impl Opened<'_> {
+    /// No fewer than the rows that may be returned.
+    fn candidates(&self) -> usize {
+        self.allowed.map_or(u32::MAX, Bitmap::count).min(self.index.len()) as usize
+    }
+
+    fn body<'v>(&self, view: &'v View<'_>) -> Region<'v> {
+        Region::new(view, self.meta.body.clone())
+    }
+}
 
 /// A checked query vector for one indexed column.
-pub(super) struct VectorSearch {}
+pub(super) struct VectorSearch {
+    column: VectorColumn,
+    query: Query,
+}
 
 impl VectorSearch {
     /// Fails if the column has no vector index, or the vector is not finite or has the wrong length.
     pub(super) fn new(snapshot: &Snapshot, column: &Column, vector: &[f64]) -> Result<Self> {
-        todo!()
+        let name = column.field.name();
+        let column = VectorColumn::of(snapshot, column)
+            .ok_or_else(|| Error::invalid(format!("column '{name}' has no vector index")))?;
+        Ok(Self { column, query: Query::new(name, column.metric, vector, column.dimensions)? })
     }
 
     /// The `k` nearest rows of these files, best first, with exact distances. A file's bitmap has the
@@ -22,18 +138,201 @@ impl VectorSearch {
     pub(super) async fn nearest(
         &self,
         snapshot: &Snapshot,
-        files: &[(u32, Option<Arc<Bitmap>>)],
+        files: &[Allowed],
         k: usize,
         recall: f32,
         stats: &SearchStats,
     ) -> Result<Vec<Hit>> {
-        todo!()
+        if k == 0 || self.query.matches_nothing() {
+            return Ok(Vec::new());
+        }
+        let summary = |number: u32| self.column.meta(&snapshot.files()[number as usize]).map(|meta| &meta.summary);
+        let has_rows = |(number, allowed): &&Allowed| {
+            summary(*number).is_some_and(|summary| summary.rows > 0)
+                && allowed.as_ref().is_none_or(|rows| !rows.is_empty())
+        };
+        let files: Vec<&Allowed> = files.iter().filter(has_rows).collect();
+        let mut top = TopK::new(k);
+
+        // First the files that may beat a score which some file assures; then any that may beat the real cutoff.
+        let (mut waiting, mut bound) = (Vec::with_capacity(files.len()), top.cutoff());
+        for &file in &files {
+            let routed = files.len() > 1 || bound.is_finite();
+            let reach = summary(file.0).filter(|_| routed).and_then(|summary| summary.reach(&self.query));
+            bound = reach.map_or(bound, |reach| bound.min(reach.assured));
+            waiting.push((reach.map_or(f32::NEG_INFINITY, |reach| reach.best), file));
+        }
+        for _ in 0..2 {
+            let near: Vec<&Allowed> =
+                waiting.extract_if(.., |(best, _)| *best <= bound).map(|(_, file)| file).collect();
+            if !near.is_empty() {
+                self.search_files(snapshot, &near, recall, &mut top, stats).await?;
+            }
+            bound = top.cutoff();
+        }
+        stats.files_pruned_by_routing.add(waiting.len() as u64);
+        Ok(top.into_sorted())
+    }
+
+    async fn open<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+        number: u32,
+        allowed: Option<&'a Bitmap>,
+    ) -> Result<Option<Opened<'a>>> {
+        let data = &snapshot.files()[number as usize];
+        let Some(meta) = self.column.meta(data) else { return Ok(None) };
+        let (file, index) = try_join(data.open(), data.vector_index(self.column.field)).await?;
+        Ok(index.map(|index| Opened { number, allowed, data, meta, file, index }))
+    }
+
+    async fn search_files(
+        &self,
+        snapshot: &Snapshot,
+        files: &[&Allowed],
+        recall: f32,
+        top: &mut TopK,
+        stats: &SearchStats,
+    ) -> Result<()> {
+        let opening: Vec<_> =
+            files.iter().map(|(number, allowed)| self.open(snapshot, *number, allowed.as_deref())).collect();
+        let mut opened: Vec<Opened<'_>> = try_join_all(opening).await?.into_iter().flatten().collect();
+        opened.sort_unstable_by_key(|file| file.number);
+        stats.files_searched.add(opened.len() as u64);
+
+        let (mut steps, mut probed, mut probes) = (Vec::new(), Vec::new(), Vec::new());
+        for file in &opened {
+            let use_codes = recall < 1.0 && !self.is_cheaper_exactly(file, top.k());
+            match use_codes.then(|| Probe::new(&file.index, &self.query, file.allowed)).flatten() {
+                Some(probe) => {
+                    probed.push(file);
+                    probes.push(probe);
+                }
+                None => steps.push((file, None)),
+            }
+        }
+        Probe::plan(&mut probes, top.k(), recall);
+        steps.extend(probed.into_iter().zip(probes.iter().map(Some)));
+        steps.sort_by(|a, b| a.1.map_or(0.0, Probe::promise).total_cmp(&b.1.map_or(0.0, Probe::promise)));
+
+        let (mut shortlist, mut steps) = (Shortlist::new(top.k(), recall), steps.as_slice());
+        while !steps.is_empty() {
+            let mut bytes = 0;
+            let fits = steps.iter().take_while(|(file, probe)| {
+                bytes += probe.map_or_else(
+                    || (file.candidates() * self.column.row_bytes()).min(CHUNK_BYTES) as u64,
+                    Probe::bytes,
+                );
+                bytes <= WAVE_BYTES
+            });
+            let wave;
+            (wave, steps) = steps.split_at(fits.count().max(1));
+            self.scan_wave(wave, &mut shortlist, top, stats).await?;
+            if steps.is_empty() || shortlist.len() > LONG_SHORTLIST {
+                self.rerank(&opened, &mut shortlist, top, stats).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether so few rows are left that reading their vectors beats scanning codes first.
+    fn is_cheaper_exactly(&self, file: &Opened<'_>, k: usize) -> bool {
+        let rows = file.candidates();
+        // A scattered vector costs a request remotely, and locally about this many bytes more than its length.
+        rows <= k.saturating_mul(4).max(32)
+            || !file.data.is_remote() && rows * (self.column.row_bytes() + 500) <= file.index.code_bytes() / 16
+    }
+
+    /// Scans the codes of the files that have a probe, and the true vectors of the rest, with their reads together.
+    async fn scan_wave(
+        &self,
+        wave: &[(&Opened<'_>, Option<&Probe<'_>>)],
+        shortlist: &mut Shortlist,
+        top: &mut TopK,
+        stats: &SearchStats,
+    ) -> Result<()> {
+        let (mut exact, mut coded) = (Vec::new(), Vec::new());
+        for &(file, probe) in wave {
+            match probe {
+                Some(probe) => coded.push((file, probe, file.file.view())),
+                None => exact.push(self.scan_exactly(file, top.k(), stats)),
+            }
+        }
+        let mut loads = Vec::new();
+        for (file, probe, view) in coded.iter_mut().filter(|(file, ..)| file.data.is_remote()) {
+            probe.want(file.body(view));
+            loads.push(view.load());
+        }
+        let (found, _) = try_join(try_join_all(exact), try_join_all(loads)).await?;
+        found.into_iter().flatten().for_each(|hit| top.push(hit));
+        for (file, probe, view) in &coded {
+            probe.scan(file.body(view), file.number, shortlist, stats).map_err(|error| error.in_file(view.name()))?;
+            stats.index_bytes_read.add(view.bytes_read());
+        }
+        Ok(())
+    }
+
+    async fn scan_exactly(&self, file: &Opened<'_>, k: usize, stats: &SearchStats) -> Result<Vec<Hit>> {
+        let mut rows = file.index.matching_rows().clone();
+        file.allowed.inspect(|allowed| rows.intersect(allowed));
+        let (rows, mut top) = (rows.iter().collect::<Vec<u32>>(), TopK::new(k));
+        for rows in rows.chunks(self.column.chunk_rows()) {
+            self.score(&file.file, file.number, rows, stats).await?.for_each(|hit| top.push(hit));
+        }
+        Ok(top.into_sorted())
+    }
+
+    /// Scores shortlisted rows until none is left that could enter `top`. `opened` ascends by number.
+    async fn rerank(
+        &self,
+        opened: &[Opened<'_>],
+        shortlist: &mut Shortlist,
+        top: &mut TopK,
+        stats: &SearchStats,
+    ) -> Result<()> {
+        let remote = opened.iter().any(|file| file.data.is_remote());
+        while let Some(batch) = shortlist.next_batch(top.cutoff(), remote) {
+            let rows: Vec<u32> = batch.iter().map(|address| address.row).collect();
+            let (mut rest, mut reads) = (rows.as_slice(), Vec::new());
+            for addresses in batch.chunk_by(|a, b| a.file == b.file) {
+                let file = &opened[opened.partition_point(|file| file.number < addresses[0].file)];
+                let rows = rest.split_off(..addresses.len()).unwrap_or_default();
+                reads.push(self.score(&file.file, file.number, rows, stats));
+            }
+            try_join_all(reads).await?.into_iter().flatten().for_each(|hit| top.push(hit));
+        }
+        Ok(())
+    }
+
+    /// The exact scores of rows that all match.
+    async fn score<'r>(
+        &self,
+        file: &OpenFile,
+        number: u32,
+        rows: &'r [u32],
+        stats: &SearchStats,
+    ) -> Result<impl Iterator<Item = Hit> + use<'r>> {
+        let scores = self.column.map(file, rows, stats, |vector| self.query.distance(vector)).await?;
+        Ok(rows.iter().zip(scores).map(move |(&row, score)| Hit { score, address: RowAddress { file: number, row } }))
     }
 
     /// The rows of a file for which the predicate is true, and those for which it is false (zero
     /// vectors under cosine). It is NULL for the rest. Deletes are not applied.
-    pub(super) async fn truth(&self, snapshot: &Snapshot, file: u32, stats: &SearchStats) -> Result<(Bitmap, Bitmap)> {
-        todo!()
+    pub(super) async fn truth(&self, snapshot: &Snapshot, file: u32, _: &SearchStats) -> Result<(Bitmap, Bitmap)> {
+        let data = &snapshot.files()[file as usize];
+        let rows = data.entry().meta.rows;
+        let (matching, mut zero) = match self.column.meta(data) {
+            Some(meta) if meta.summary.rows == rows => (Bitmap::full(rows), Bitmap::empty(rows)),
+            _ => match data.vector_index(self.column.field).await? {
+                Some(index) => (index.matching_rows().clone(), index.zero_rows().clone()),
+                None => (Bitmap::empty(rows), Bitmap::empty(rows)),
+            },
+        };
+        if self.query.matches_nothing() {
+            zero.union(&matching);
+            return Ok((Bitmap::empty(rows), zero));
+        }
+        Ok((matching, zero))
     }
 
     /// The exact distance of each of these ascending rows, in bounded memory; NaN for a row that does not match.
@@ -44,6 +343,19 @@ impl VectorSearch {
         rows: &[u32],
         stats: &SearchStats,
     ) -> Result<Vec<f32>> {
-        todo!()
+        let mut distances = vec![f32::NAN; rows.len()];
+        if rows.is_empty() || self.query.matches_nothing() {
+            return Ok(distances);
+        }
+        let Some(opened) = self.open(snapshot, file, None).await? else { return Ok(distances) };
+        let matching = opened.index.matching_rows();
+        let chunk = self.column.chunk_rows();
+        for (rows, distances) in rows.chunks(chunk).zip(distances.chunks_mut(chunk)) {
+            let present: Vec<u32> = rows.iter().copied().filter(|&row| matching.contains(row)).collect();
+            let hits = self.score(&opened.file, file, &present, stats).await?;
+            let places = distances.iter_mut().zip(rows).filter(|(_, row)| matching.contains(**row));
+            places.zip(hits).for_each(|((distance, _), hit)| *distance = hit.score);
+        }
+        Ok(distances)
     }
 }
