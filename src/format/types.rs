@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use arrow::array::{Array, AsArray, GenericListArray, OffsetSizeTrait};
 use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, Schema, TimeUnit};
 use parquet::arrow::{ArrowSchemaConverter, PARQUET_FIELD_ID_META_KEY};
 use parquet::schema::types::SchemaDescriptor;
 
 use super::Column;
+use super::definition::ADDED_AS;
 use crate::{Error, Result};
 
 /// Arrow's IPC reader, which reads stored schemas back, gives up at about twice this depth.
@@ -63,10 +65,10 @@ fn check_storable(data_type: &DataType, depth: usize) -> Result<(), String> {
     }
 }
 
-/// Applies `change` to every type in a field, innermost first, and forgets other files' field ids.
+/// Applies `change` to every type in a field, innermost first, and forgets what other files and tables marked it with.
 fn map_field(field: &Field, change: &dyn Fn(DataType) -> DataType) -> FieldRef {
     let mut field = field.clone().with_data_type(map_type(field.data_type(), change));
-    field.metadata_mut().remove(PARQUET_FIELD_ID_META_KEY);
+    field.metadata_mut().retain(|key, _| key != PARQUET_FIELD_ID_META_KEY && key != ADDED_AS);
     Arc::new(field)
 }
 
@@ -120,6 +122,55 @@ pub(super) fn is_equivalent(a: &DataType, b: &DataType) -> bool {
 /// Whether values of this type are single and ordered, as keys and column ranges need.
 pub(crate) fn is_scalar(data_type: &DataType) -> bool {
     !data_type.is_nested() && !matches!(data_type, DataType::Null | DataType::Interval(_))
+}
+
+/// About the memory that an array's values take once they are of a [`plain_type`], whatever buffers
+/// the array shares.
+pub(crate) fn value_bytes(array: &dyn Array) -> usize {
+    fn spanned<O: OffsetSizeTrait>(offsets: &[O]) -> std::ops::Range<usize> {
+        offsets[0].as_usize()..offsets[offsets.len() - 1].as_usize()
+    }
+    fn items_bytes(items: &dyn Array, span: std::ops::Range<usize>) -> usize {
+        value_bytes(&items.slice(span.start, span.len()))
+    }
+    fn list_bytes<O: OffsetSizeTrait>(list: &GenericListArray<O>) -> usize {
+        items_bytes(list.values(), spanned(list.offsets()))
+    }
+    let rows = array.len();
+    let varying = match array.data_type() {
+        DataType::Utf8 => spanned(array.as_string::<i32>().offsets()).len(),
+        DataType::LargeUtf8 => spanned(array.as_string::<i64>().offsets()).len(),
+        DataType::Binary => spanned(array.as_binary::<i32>().offsets()).len(),
+        DataType::LargeBinary => spanned(array.as_binary::<i64>().offsets()).len(),
+        DataType::Utf8View => array.as_string_view().lengths().map(|len| len as usize).sum(),
+        DataType::BinaryView => array.as_binary_view().lengths().map(|len| len as usize).sum(),
+        DataType::List(_) => list_bytes(array.as_list::<i32>()),
+        DataType::LargeList(_) => list_bytes(array.as_list::<i64>()),
+        DataType::Map(..) => items_bytes(array.as_map().entries(), spanned(array.as_map().offsets())),
+        DataType::FixedSizeList(..) => return value_bytes(array.as_fixed_size_list().values()),
+        DataType::Struct(_) => return array.as_struct().columns().iter().map(|child| value_bytes(child)).sum(),
+        DataType::FixedSizeBinary(width) => return rows * *width as usize,
+        DataType::Boolean | DataType::Null => return rows,
+        DataType::Dictionary(..) => {
+            let values = array.as_any_dictionary().values();
+            return rows * (value_bytes(values) / values.len().max(1)).max(1);
+        }
+        other => return other.primitive_width().map_or_else(|| unusual_bytes(array), |width| rows * width),
+    };
+    varying + rows * size_of::<i32>()
+}
+
+/// Run-end encodings and list views, by the mean size of their children's values.
+fn unusual_bytes(array: &dyn Array) -> usize {
+    let data = array.to_data();
+    let Some(values) = data.child_data().last() else { return 0 };
+    let mean = value_bytes(&arrow::array::make_array(values.clone())) / values.len().max(1);
+    let count = match array.data_type() {
+        DataType::ListView(_) => array.as_list_view::<i32>().sizes().iter().map(|&len| len as usize).sum(),
+        DataType::LargeListView(_) => array.as_list_view::<i64>().sizes().iter().map(|&len| len as usize).sum(),
+        _ => array.len(),
+    };
+    count * mean
 }
 
 /// The column's field with its id, which the Parquet schema then carries.

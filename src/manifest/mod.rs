@@ -24,3 +24,9 @@ pub(crate) struct FileEntry {
 /// of its own with block checksums. Delete bitmaps and term runs are blobs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Blob {}
+
+impl FileEntry {
+    pub(crate) fn new(id: FileId, meta: FileMeta) -> Self {
+        Self { id, meta, deleted_rows: 0 }
+    }
+}

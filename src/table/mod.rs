@@ -1,7 +1,10 @@
 //! The table and its Rust API: snapshots, loading, search, changes and upkeep.
 // SKELETON: split into files.
 
+mod fetch;
+mod keys;
 mod load;
+mod rewrite;
 mod search;
 mod terms;
 
@@ -11,6 +14,7 @@ use arrow::array::RecordBatch;
 use futures::stream::BoxStream;
 
 pub use crate::codec::{Hit, RowAddress, SearchStats};
+pub(crate) use crate::format::KeyKind;
 pub(crate) use search::*;
 pub use search::{Comparison, Condition, Literal, RowFilter, Search};
 use terms::SearchState;
@@ -52,6 +56,12 @@ impl Table {
         todo!()
     }
 
+    pub(crate) fn new_row_ids(&self, count: u64) -> std::ops::Range<i64> {
+        todo!()
+    }
+    pub(crate) fn target_file_bytes(&self) -> Option<u64> {
+        todo!()
+    }
     /// Starts a new file under `data/`.
     pub(crate) async fn new_data_file(&self) -> Result<(FileId, Upload)> {
         todo!()
@@ -74,10 +84,6 @@ impl Snapshot {
     pub fn version(&self) -> u64 {
         todo!()
     }
-    /// The named columns (the row id may be one) of these rows, in the order given.
-    pub async fn fetch(&self, rows: &[RowAddress], columns: &[&str]) -> Result<RecordBatch> {
-        todo!()
-    }
 
     pub(crate) fn table(&self) -> &Table {
         todo!()
@@ -92,19 +98,6 @@ impl Snapshot {
     pub(crate) fn term_runs(&self) -> &TermRuns {
         todo!()
     }
-    /// `fetch`, with resolved columns, counting the bytes read.
-    pub(crate) async fn fetch_columns(
-        &self,
-        rows: &[RowAddress],
-        columns: &[&Column],
-        stats: &SearchStats,
-    ) -> Result<Vec<arrow::array::ArrayRef>> {
-        todo!()
-    }
-    /// The live rows with these values of `_id` (one array) or of the primary key (an array for each column), ascending.
-    pub(crate) async fn find_keys(&self, key: KeyKind, values: &[arrow::array::ArrayRef]) -> Result<Vec<RowAddress>> {
-        todo!()
-    }
     /// What the search layer derives from this version once and keeps with it.
     pub(crate) fn search_state(&self) -> &SearchState {
         todo!()
@@ -112,12 +105,6 @@ impl Snapshot {
     pub(crate) async fn open_blob(&self, blob: &Blob) -> Result<Arc<OpenBlob>> {
         todo!()
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum KeyKind {
-    RowId,
-    Primary,
 }
 
 pub(crate) struct OpenBlob {}

@@ -17,10 +17,9 @@ use crate::text::{Analyzer, TextColumn, TextSettings};
 use crate::vector::{VectorSettings, is_vector_type};
 use crate::{Error, Result};
 
-/// The field metadata key that marks the columns that a table adds to the user's.
-const ROLE: &str = "superfile.role";
-const ROW_ID_ROLE: &str = "row_id";
-const SCORE_ROLE: &str = "score";
+/// The field metadata key that marks the columns that a table adds to the user's. Its value is the
+/// name that the column was given, so `score AS relevance` is the user's to store.
+pub(super) const ADDED_AS: &str = "superfile.added_as";
 
 /// Names a column for life: renaming keeps it, and dropping retires it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -66,12 +65,12 @@ impl Column {
 
 /// Whether a table added this field to the user's: it is a `score` or a row id.
 pub(crate) fn is_added_field(field: &Field) -> bool {
-    field.metadata().contains_key(ROLE)
+    field.metadata().get(ADDED_AS) == Some(field.name())
 }
 
 /// Whether this field is some table's row id.
 pub(crate) fn is_row_id_field(field: &Field) -> bool {
-    field.metadata().get(ROLE).is_some_and(|role| role == ROW_ID_ROLE)
+    is_added_field(field) && *field.data_type() == DataType::Int64
 }
 
 /// A table's columns, indexes and keys. Cheap to clone.
@@ -256,7 +255,7 @@ impl Definition {
 
     /// Like [`Self::score_field`], for a score with another name, such as `text_score`.
     pub(crate) fn named_score_field(&self, name: &str) -> FieldRef {
-        self.0.parts.added_field(name, DataType::Float32, SCORE_ROLE)
+        self.0.parts.added_field(name, DataType::Float32, true)
     }
 }
 
@@ -282,13 +281,13 @@ impl Parts {
     }
 
     /// A field of ours, with as many underscores in front as it takes to differ from the user's.
-    fn added_field(&self, name: &str, data_type: DataType, role: &str) -> FieldRef {
+    fn added_field(&self, name: &str, data_type: DataType, nullable: bool) -> FieldRef {
         let mut name = name.to_owned();
         while self.columns.iter().any(|column| column.name() == name) {
             name.insert(0, '_');
         }
-        let mut field = Field::new(name, data_type, role != ROW_ID_ROLE);
-        field.metadata_mut().insert(ROLE.to_owned(), role.to_owned());
+        let mut field = Field::new(&name, data_type, nullable);
+        field.metadata_mut().insert(ADDED_AS.to_owned(), name);
         Arc::new(field)
     }
 
@@ -331,11 +330,11 @@ impl Parts {
 
     fn resolve_unchecked(self) -> Definition {
         let fields: Vec<_> = self.columns.iter().map(|column| column.field.clone()).collect();
-        let row_id = self.added_field("_id", DataType::Int64, ROW_ID_ROLE);
+        let row_id = self.added_field("_id", DataType::Int64, false);
         Definition(Arc::new(Resolved {
             schema: Arc::new(Schema::new(fields)),
             row_id: Column { id: FieldId::ROW_ID, field: row_id, index: None },
-            score: self.added_field("score", DataType::Float32, SCORE_ROLE),
+            score: self.added_field("score", DataType::Float32, true),
             parts: self,
         }))
     }

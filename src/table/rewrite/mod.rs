@@ -1,0 +1,103 @@
+//! Writes the live rows of some files as new ones. Commits nothing.
+//!
+//! The order of the rows and the cuts between files are planned first, so that each new file's text
+//! indexes can be merged from the old ones. The rows then stream through, a row group at a time.
+
+mod arrange;
+mod inputs;
+mod shuffle;
+mod text;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::concat_batches;
+
+use self::inputs::Inputs;
+use self::shuffle::Shuffled;
+use super::load::{NewFile, RowGroups, Worker};
+use super::{RowAddress, Snapshot, Table};
+use crate::Result;
+use crate::format::{Definition, FileLimits};
+use crate::manifest::FileEntry;
+
+/// Files are planned together up to this many live rows, which bounds the memory of the plan.
+const PLAN_ROWS: u64 = 1 << 23;
+
+/// A load finishes the row group that fills a file, so files this full are still left in one piece.
+const MAX_FILL: f64 = 1.25;
+
+/// Rewrites these of the snapshot's files under `definition`, whose indexes they all get. Rows keep
+/// their ids, and their order unless the table has a clustering key. A damaged index is built anew.
+///
+/// Memory does not grow with the input. Dropping the future stops the work.
+pub(super) async fn rewrite_files(
+    table: &Table,
+    snapshot: &Snapshot,
+    definition: &Definition,
+    files: &[u32],
+) -> Result<Vec<FileEntry>> {
+    let (table, snapshot, definition, files) = (table.clone(), snapshot.clone(), definition.clone(), files.to_vec());
+    Worker::spawn(move |worker| {
+        let limits = FileLimits::new(table.target_file_bytes());
+        let (mut written, mut rest) = (Vec::new(), &files[..]);
+        while !rest.is_empty() {
+            let mut rows = 0;
+            let fits = |&&file: &&u32| {
+                let entry = snapshot.files()[file as usize].entry();
+                rows += u64::from(entry.meta.rows - entry.deleted_rows);
+                rows <= PLAN_ROWS
+            };
+            let planned;
+            (planned, rest) = rest.split_at(rest.iter().take_while(fits).count().max(1));
+            let inputs = Inputs::open(worker, &snapshot, &definition, planned, limits)?;
+            written.extend(rewrite(&table, &inputs)?);
+        }
+        Ok(written)
+    })?
+    .await
+}
+
+fn rewrite(table: &Table, inputs: &Inputs<'_>) -> Result<Vec<FileEntry>> {
+    let (worker, live) = (inputs.worker, &inputs.live_rows[..]);
+    let fill: f64 = live.iter().map(|&row| inputs.fill_of(row)).sum();
+    let file_count = (fill / MAX_FILL).ceil().max(1.0) as usize;
+    let order = arrange::order(inputs, file_count)?;
+    let arranged: Option<Vec<_>> = order.as_ref().map(|order| order.iter().map(|&at| live[at as usize]).collect());
+    let mut shuffled = order.map(|order| Shuffled::new(inputs, &order)).transpose()?;
+
+    let (mut written, mut rest) = (Vec::new(), arranged.as_deref().unwrap_or(live));
+    while !rest.is_empty() {
+        let mut room = if written.len() + 1 < file_count { fill / file_count as f64 } else { f64::INFINITY };
+        let has_room = |&&row: &&RowAddress| {
+            let had_room = room > 0.0;
+            room -= inputs.fill_of(row);
+            had_room
+        };
+        let mut rows;
+        (rows, rest) = rest.split_at(rest.iter().take_while(has_room).count().max(1));
+
+        let mut file = NewFile::start(worker, table, inputs.definition, text::merge_indexes(inputs, rows)?)?;
+        let mut groups = RowGroups::new(inputs.limits);
+        while !rows.is_empty() {
+            let batches = match &mut shuffled {
+                Some(shuffled) => vec![shuffled.next(rows.len())?],
+                None => inputs.read_some(&inputs.columns, rows)?,
+            };
+            for mut batch in batches {
+                rows = &rows[batch.num_rows()..];
+                while let Some(group) = groups.fill(&mut batch) {
+                    file.append(worker, &joined(group)?)?;
+                }
+            }
+        }
+        if let Some(group) = groups.finish() {
+            file.append(worker, &joined(group)?)?;
+        }
+        written.push(file.finish(worker)?);
+    }
+    Ok(written)
+}
+
+/// The columns of one or more batches.
+fn joined(batches: Vec<RecordBatch>) -> Result<Vec<ArrayRef>> {
+    Ok(concat_batches(batches[0].schema_ref(), &batches)?.columns().to_vec())
+}
