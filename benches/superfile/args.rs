@@ -1,9 +1,8 @@
 //! The command line: a command, then `--name value` pairs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 
-use datafusion_superfile::{Location, Table};
 use serde::de::DeserializeOwned;
 
 use crate::Result;
@@ -56,11 +55,10 @@ impl Args {
         Ok(serde_json::from_slice(&std::fs::read(path).map_err(|error| format!("{path}: {error}"))?)?)
     }
 
-    pub fn location(&self) -> Result<Location> {
-        Ok(Location::new(self.required("table")?))
-    }
-
-    pub async fn table(&self) -> Result<Table> {
-        Ok(Table::open(self.location()?).await?)
+    /// The shapes that `--shapes` selects from the `--queries` file, each with its queries.
+    pub fn shapes(&self) -> Result<BTreeMap<String, Vec<String>>> {
+        let mut shapes: BTreeMap<String, Vec<String>> = self.json("queries")?;
+        shapes.retain(|shape, _| self.selects("shapes", shape));
+        Ok(shapes)
     }
 }

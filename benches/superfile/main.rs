@@ -8,13 +8,26 @@
 //! Each measurement is one line of JSON on standard output, and a short summary on standard error.
 
 mod args;
+mod hybrid;
 mod load;
 mod measure;
 mod text;
 
 use args::Args;
+use datafusion_superfile::{Location, Table};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+// Apart from the rest of `Args`, which the Tantivy peer shares.
+impl Args {
+    fn location(&self) -> Result<Location> {
+        Ok(Location::new(self.required("table")?))
+    }
+
+    async fn table(&self) -> Result<Table> {
+        Ok(Table::open(self.location()?).await?)
+    }
+}
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -22,6 +35,7 @@ async fn main() -> Result<()> {
     match args.command() {
         "load" => load::run(&args).await,
         "text" => text::run(&args).await,
+        "hybrid" => hybrid::run(&args).await,
         "" => {
             eprintln!("`python3 benches/run.py` runs the benchmark");
             Ok(())

@@ -1,10 +1,15 @@
-//! How every job is timed and reported. The peers' harnesses follow the same rules.
+//! How every job is timed and reported. The Tantivy peer shares this file, and
+//! `harness/measure.py` applies the same rules to the other peers.
 
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use crate::{Args, Result};
+
+/// Each with its k. `rows` follows `top10`, so that its first pass finds the index warm and the rows unseen.
+pub const TEXT_JOBS: [(&str, usize); 6] =
+    [("top10", 10), ("rows", 10), ("top100", 100), ("top1000", 1000), ("count", 0), ("clients", 10)];
 
 const PASSES: usize = 3;
 
@@ -85,12 +90,13 @@ pub async fn latency<I, T>(args: &Args, inputs: &[I], mut run: impl AsyncFnMut(&
     Ok(Timing { first_us, best_us, outputs })
 }
 
-/// Queries a second from concurrent clients, each of which runs whole rounds of the same warm inputs.
+/// Reports queries a second from concurrent clients, each of which runs whole rounds of the same warm inputs.
 pub async fn throughput<I: Sync, T>(
     args: &Args,
+    case: &str,
     inputs: &[I],
     run: impl AsyncFn(&I) -> Result<T> + Sync,
-) -> Result<f64> {
+) -> Result<()> {
     let inputs = &inputs[..inputs.len().min(CLIENT_INPUTS)];
     for input in inputs {
         run(input).await?;
@@ -113,7 +119,8 @@ pub async fn throughput<I: Sync, T>(
             (0..CLIENTS).map(|number| scope.spawn(move || runtime.block_on(client(number)))).collect();
         clients.into_iter().map(|client| client.join().expect("a client panicked")).sum::<Result<usize>>()
     })?;
-    Ok(done as f64 / start.elapsed().as_secs_f64())
+    emit("clients", case, json!({ "per_second": (done as f64 / start.elapsed().as_secs_f64()).round() }));
+    Ok(())
 }
 
 /// The most memory that this process has held, mapped files included. Only Linux tells.
