@@ -11,7 +11,7 @@
 
 use rayon::prelude::*;
 
-use super::exact::Query;
+use super::exact::{Query, Stored};
 use super::index::VectorIndex;
 use super::probe::Probe;
 use super::shortlist::Shortlist;
@@ -28,7 +28,7 @@ const HALVINGS: usize = 16;
 pub(super) const DEPTH: usize = 16;
 /// The share of the allowed misses that probing may use. The rest covers the error of the codes and
 /// the luck of the sample.
-const PROBING_SHARE: f32 = 0.7;
+const PROBING_SHARE: f32 = 0.6;
 
 #[derive(Clone, Debug)]
 pub(super) struct Calibration {
@@ -42,8 +42,7 @@ pub(super) struct Calibration {
 struct Trial {
     /// By level.
     references: [f32; LEVELS.len()],
-    /// For each true neighbour, nearest first, the squared distance to its centroid; 0 if that cluster
-    /// is probed whatever the gap.
+    /// For each true neighbour, nearest first, the squared distance to its centroid.
     needs: Vec<f32>,
 }
 
@@ -90,7 +89,7 @@ impl Calibration {
     ) -> Result<Self> {
         let sampler = Sampler { index, body: Region::new(body, 0..body.len() as u64), points, clusters, row_clusters };
         let mut random = fastrand::Rng::with_seed(points.len() as u64);
-        let count = (points.len() / 100).clamp(64, 640);
+        let count = (points.len() / 100).clamp(96, 768);
         let samples: Vec<u32> = (0..count).map(|_| random.u32(..points.len() as u32)).collect();
         let trials: Vec<_> = samples.par_iter().map(|&point| sampler.try_query(point)).collect::<Result<_>>()?;
         let (familiar, foreign): (Vec<Trial>, Vec<Trial>) = trials.into_iter().flatten().unzip();
@@ -114,12 +113,15 @@ fn gaps_needed(trials: &[Trial], level: usize, unit: f32) -> [f32; HALVINGS] {
         gaps.extend(needs.iter().take(LEVELS[level]).map(|need| (need - reference).max(0.0) / reference.max(unit)));
     }
     gaps.sort_unstable_by(|a, b| b.total_cmp(a));
-    // A new draw exceeds the j-th greatest of n with a chance of j / (n + 1). The neighbours of one query
-    // come and go together, so the very greatest say less than that.
-    let least = LEVELS[level].isqrt();
-    std::array::from_fn(|halving| match (gaps.len() + 1) >> halving {
-        rank if rank < least || gaps.is_empty() => f32::INFINITY,
-        rank => gaps[rank.min(gaps.len()) - 1],
+    // A new draw exceeds the j-th greatest of n with a chance of j / (n + 1) on average, but for one sample
+    // j may be off by its square root. The neighbours of a query come and go together, so the very
+    // greatest say little.
+    std::array::from_fn(|halving| {
+        let rank = (gaps.len() + 1) as f32 / (1 << halving) as f32;
+        match (rank - rank.sqrt()) as usize {
+            rank if rank < LEVELS[level].isqrt() => f32::INFINITY,
+            rank => gaps[rank - 1],
+        }
     })
 }
 
@@ -135,12 +137,14 @@ impl Sampler<'_> {
     /// Searches the whole file for one point's neighbours: with its cluster, and without.
     fn try_query(&self, point: u32) -> Result<Option<(Trial, Trial)>> {
         let points = self.points;
-        let values: Vec<f64> = points.vector(point).values().collect();
+        let values: Vec<f64> = points.vectors(&[point])[0].values().collect();
         let query = Query::new("", points.space.metric, &values, None)?;
         let Some(mut probe) = Probe::new(self.index, &query, None) else { return Ok(None) };
-        let hit = |point: u32| -> Result<Hit> {
-            let address = RowAddress { file: 0, row: points.rows[point as usize] };
-            Ok(Hit { score: query.distance(points.vector(point))?, address })
+        let score = |batch: &[u32], top: &mut TopK| {
+            Stored::prefetched(&points.vectors(batch)).zip(batch).try_for_each(|(vector, &point)| {
+                let address = RowAddress { file: 0, row: points.rows[point as usize] };
+                query.distance(vector).map(|score| top.push(Hit { score, address }))
+            })
         };
         let own = usize::from(self.row_clusters[points.rows[point as usize] as usize]);
         let references_with = LEVELS.map(|level| probe.reference(level * DEPTH));
@@ -154,16 +158,12 @@ impl Sampler<'_> {
         for _ in 0..32 {
             let Some(batch) = shortlist.next_batch(top.cutoff(), false) else { break };
             let batch: Vec<u32> = batch.iter().map(|address| points.point_of(address.row)).collect();
-            for (at, &point) in batch.iter().enumerate() {
-                batch.get(at + 2).inspect(|&&ahead| points.vector(ahead).prefetch());
-                top.push(hit(point)?);
-            }
+            score(&batch, &mut top)?;
         }
         let without = top.clone();
-        for &other in self.clusters[own].iter().filter(|&&other| other != point).take(4096) {
-            top.push(hit(other)?);
-        }
-        let need = |hit: Hit| probe.need(usize::from(self.row_clusters[hit.address.row as usize]));
+        let others: Vec<u32> = self.clusters[own].iter().copied().filter(|&other| other != point).take(4096).collect();
+        score(&others, &mut top)?;
+        let need = |hit: Hit| probe.distances[usize::from(self.row_clusters[hit.address.row as usize])];
         let trial =
             |references, top: TopK| Trial { references, needs: top.into_sorted().into_iter().map(need).collect() };
         Ok(Some((trial(references_with, top), trial(references_without, without))))

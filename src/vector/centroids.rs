@@ -4,7 +4,7 @@ use fearless_simd::{dispatch, f32x16, i32x16, prelude::*};
 use fearless_simd_macros::simd;
 use serde::{Deserialize, Serialize};
 
-use super::floats::sum_lanes;
+use super::floats::{prefetch, sum_lanes};
 use crate::codec::simd::level;
 
 /// Each centroid is its `step` times its `levels`. That product, not the mean that it was rounded
@@ -38,19 +38,27 @@ impl Centroids {
     /// From `point` to each centroid.
     pub(super) fn squared_distances(&self, point: &[f32]) -> Vec<f32> {
         #[inline(always)]
-        fn square<S: Simd>(simd: S, levels: &[i8; 16], step: f32, values: &[f32; 16]) -> f32x16<S> {
+        fn add_square<S: Simd>(
+            simd: S,
+            sums: f32x16<S>,
+            levels: &[i8; 16],
+            step: f32,
+            values: &[f32; 16],
+        ) -> f32x16<S> {
             let levels: f32x16<S> = i32x16::from_fn(simd, |lane| levels[lane] as i32).to_float();
-            let difference = levels * step - f32x16::load_array_ref(simd, values);
-            difference * difference
+            let difference = levels.mul_sub_precise(step, f32x16::load_array_ref(simd, values));
+            difference.mul_add_precise(difference, sums)
         }
         #[simd]
         fn kernel<S: Simd>(simd: S, centroids: &Centroids, point: &[f32], out: &mut [f32]) {
             let values = point.as_chunks::<16>().0.as_chunks::<2>().0;
+            let mut ahead = centroids.levels.chunks_exact(point.len()).skip(2048usize.div_ceil(point.len()));
             for ((levels, &step), out) in centroids.levels.chunks_exact(point.len()).zip(&centroids.steps).zip(out) {
+                prefetch(bytemuck::cast_slice(ahead.next().unwrap_or_default()));
                 let (mut even, mut odd) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, 0.0));
                 for (levels, values) in levels.as_chunks::<16>().0.as_chunks::<2>().0.iter().zip(values) {
-                    even += square(simd, &levels[0], step, &values[0]);
-                    odd += square(simd, &levels[1], step, &values[1]);
+                    even = add_square(simd, even, &levels[0], step, &values[0]);
+                    odd = add_square(simd, odd, &levels[1], step, &values[1]);
                 }
                 *out = sum_lanes(even + odd);
             }

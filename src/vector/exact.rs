@@ -60,10 +60,20 @@ impl<'a> Stored<'a> {
         self.bytes.len() / self.element.size()
     }
 
-    /// Starts bringing the first few kilobytes into the cache; the processor follows on from there.
-    #[inline]
-    pub(crate) fn prefetch(self) {
-        prefetch(&self.bytes[..self.bytes.len().min(2048)]);
+    /// Passes on scattered vectors, asking memory for each one well before its turn.
+    pub(crate) fn prefetched(vectors: &[Self]) -> impl Iterator<Item = Self> {
+        // The first line starts the walk of the page tables; after two kilobytes the processor follows by itself.
+        const STAGES: [(usize, usize); 2] = [(16, 1), (3, 2048)];
+        let start = |vector: &Self, len: usize| prefetch(&vector.bytes[..vector.bytes.len().min(len)]);
+        for (ahead, len) in STAGES {
+            vectors.iter().take(ahead).for_each(|vector| start(vector, len));
+        }
+        vectors.iter().enumerate().map(move |(at, &vector)| {
+            for (ahead, len) in STAGES {
+                vectors.get(at + ahead).inspect(|vector| start(vector, len));
+            }
+            vector
+        })
     }
 
     /// The numbers one by one: slow.

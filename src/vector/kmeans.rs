@@ -45,7 +45,7 @@ pub(super) fn means(points: &Points<'_>, clusters: &[Vec<u32>]) -> Vec<Vec<f32>>
 
 fn mean(points: &Points<'_>, members: &[u32]) -> Vec<f32> {
     let (mut mean, mut batch) = (vec![0.0; points.width()], Vec::new());
-    for some in members.chunks(16) {
+    for some in members.chunks(BATCH) {
         points.gather(some, &[], &mut batch);
         batch.chunks_exact(mean.len()).for_each(|point| add_scaled(&mut mean, 1.0 / members.len() as f32, point));
     }
@@ -87,7 +87,7 @@ pub(super) fn divide(points: &Points<'_>, members: &[u32], count: usize) -> Vec<
 pub(super) fn assign(points: &Points<'_>, members: &[u32], panels: &Panels, origin: &[f32]) -> Vec<u32> {
     let assign_some = |members: &[u32]| {
         let (mut batch, mut nearest) = (Vec::new(), Vec::with_capacity(members.len()));
-        for members in members.chunks(BATCH / 4) {
+        for members in members.chunks(BATCH) {
             points.gather(members, origin, &mut batch);
             panels.assign(&batch, &mut nearest);
         }

@@ -30,7 +30,7 @@ pub(crate) struct Probe<'a> {
     /// For each block, the rows that may be returned.
     masks: Cow<'a, [u16]>,
     /// Squared, to each centroid.
-    distances: Vec<f32>,
+    pub(super) distances: Vec<f32>,
     /// The nearest clusters, in order, as far as they have been needed.
     walked: Vec<Step>,
     /// The others, by the bits of their distance and then by number.
@@ -126,28 +126,29 @@ impl<'a> Probe<'a> {
         value_at_depth(self.walked.iter().map(|step| (self.distances[step.cluster], step.rows)), depth)
     }
 
-    /// The least limit at which a cluster is probed. One whose ball holds the query always is, so a
-    /// stored vector finds its own row.
-    pub(super) fn need(&self, cluster: usize) -> f32 {
-        let radius = self.index.head.shapes[cluster].radius;
-        if self.distances[cluster] <= 1.02 * radius * radius { 0.0 } else { self.distances[cluster] }
-    }
-
     /// Treats a cluster as empty.
     pub(super) fn leave_out(&mut self, cluster: usize) {
         self.masks.to_mut()[self.index.blocks_of(cluster)].fill(0);
         self.walked.retain(|step| step.cluster != cluster);
     }
 
-    /// The nearest clusters come first, to bring the cutoff down early, and the rest in file order.
+    /// Chooses the clusters within `limit`, and any whose ball holds the query, so that a stored vector always
+    /// finds its own row. The nearest come first, to bring the cutoff down early, and the rest in file order.
     pub(super) fn choose(&mut self, limit: f32) {
-        let mut wanted: Vec<bool> = (0..self.distances.len()).map(|cluster| self.need(cluster) <= limit).collect();
-        let walked = self.walked.iter().map(|step| step.cluster);
-        let chosen = walked.chain(0..wanted.len()).filter(|&cluster| {
-            std::mem::take(&mut wanted[cluster])
-                && self.masks[self.index.blocks_of(cluster)].iter().any(|&mask| mask != 0)
-        });
-        self.chosen = chosen.collect();
+        let limits = self.index.head.shapes.iter().map(|shape| limit.max(1.02 * shape.radius * shape.radius));
+        let mut wanted: Vec<bool> =
+            self.distances.iter().zip(limits).map(|(&distance, limit)| distance <= limit).collect();
+        // Written without branches, which would be mispredicted half of the time.
+        let (mut chosen, mut count) = (vec![0; wanted.len() + 1], 0);
+        for cluster in self.walked.iter().map(|step| step.cluster).chain(0..wanted.len()) {
+            chosen[count] = cluster;
+            count += usize::from(std::mem::take(&mut wanted[cluster]));
+        }
+        chosen.truncate(count);
+        if matches!(self.masks, Cow::Owned(_)) {
+            chosen.retain(|&cluster| self.rows_in(cluster) > 0);
+        }
+        self.chosen = chosen;
     }
 
     /// The score of the nearest centroid: files are best scanned in this order.
@@ -181,7 +182,8 @@ impl<'a> Probe<'a> {
         self.index.rotation.apply(&mut rotated, &mut self.point.clone());
         let (tables, length) = (Tables::new(&rotated), squared_length(&self.point).sqrt());
         let (deviations, limit) = (shortlist.deviations(), self.scoring.squared_distance(shortlist.cutoff()));
-        let mut sink = Collector { probe: self, file, shortlist, limit, first_slots: Vec::new() };
+        let start = shortlist.len();
+        let mut sink = Collector { scoring: self.scoring, file, shortlist, limit, first_slots: Vec::new() };
 
         // The few nearest clusters often rule out most of the others, whose rows all lie too far away.
         let (nearest, others) = self.chosen.split_at(self.chosen.len().min(4));
@@ -202,6 +204,7 @@ impl<'a> Probe<'a> {
             runs.clear();
             sink.first_slots.clear();
         }
+        shortlist.renumber(start, &self.index.rows);
         Ok(())
     }
 }
@@ -222,9 +225,9 @@ fn value_at_depth(steps: impl IntoIterator<Item = (f32, usize)>, depth: usize) -
     last.map_or(f32::INFINITY, |(value, _)| value)
 }
 
-/// Turns a scan's slots and squared distances into a shortlist's rows and scores.
+/// Turns a scan's squared distances into a shortlist's scores.
 struct Collector<'a> {
-    probe: &'a Probe<'a>,
+    scoring: Scoring,
     file: u32,
     shortlist: &'a mut Shortlist,
     limit: f32,
@@ -240,8 +243,8 @@ impl Sink for Collector<'_> {
 
     #[inline]
     fn offer(&mut self, run: usize, row: usize, estimate: f32, error: f32) {
-        let address = RowAddress { file: self.file, row: self.probe.index.rows[self.first_slots[run] + row] };
-        let scoring = self.probe.scoring;
+        let address = RowAddress { file: self.file, row: (self.first_slots[run] + row) as u32 };
+        let scoring = self.scoring;
         let [lower, estimate, upper] = [estimate - error, estimate, estimate + error].map(|value| scoring.score(value));
         self.shortlist.push(address, lower, estimate, upper);
         self.limit = scoring.squared_distance(self.shortlist.cutoff());

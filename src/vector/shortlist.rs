@@ -57,6 +57,16 @@ impl Shortlist {
         self.draining = false;
     }
 
+    /// Drops the beaten among the candidates from `start` on, and renumbers the rows of the rest. A scan
+    /// pushes slots and looks up their rows only now, since each lookup misses the cache.
+    pub(super) fn renumber(&mut self, start: usize, rows: &[u32]) {
+        let cutoff = self.cutoff();
+        self.candidates.extract_if(start.., |candidate| candidate.lower > cutoff).for_each(drop);
+        self.candidates[start..]
+            .iter_mut()
+            .for_each(|Candidate { address, .. }| address.row = rows[address.row as usize]);
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.candidates.len()
     }

@@ -161,8 +161,8 @@ impl<'a> Points<'a> {
         self.space.width()
     }
 
-    pub(super) fn vector(&self, point: u32) -> Stored<'a> {
-        self.vectors[point as usize]
+    pub(super) fn vectors(&self, points: &[u32]) -> Vec<Stored<'a>> {
+        points.iter().map(|&point| self.vectors[point as usize]).collect()
     }
 
     /// The point of a row that has one.
@@ -173,11 +173,10 @@ impl<'a> Points<'a> {
     /// Replaces `out` with these points less `origin` (which may be empty), one after another.
     pub(super) fn gather(&self, points: &[u32], origin: &[f32], out: &mut Vec<f32>) {
         out.resize(points.len() * self.width(), 0.0);
-        for (at, (&point, out)) in points.iter().zip(out.chunks_exact_mut(self.width())).enumerate() {
-            if let Some(&ahead) = points.get(at + 2) {
-                self.vector(ahead).prefetch();
-            }
-            self.space.place(self.vector(point), self.squared_norms[point as usize], out);
+        let vectors = self.vectors(points);
+        let norms: Vec<f64> = points.iter().map(|&point| self.squared_norms[point as usize]).collect();
+        for ((vector, norm), out) in Stored::prefetched(&vectors).zip(norms).zip(out.chunks_exact_mut(self.width())) {
+            self.space.place(vector, norm, out);
             add_scaled(out, -1.0, origin);
         }
     }

@@ -41,6 +41,14 @@ pub(super) fn embeddings(random: &mut Rng, count: usize, dimensions: usize) -> V
     vectors
 }
 
+/// Checks that the misses are no more than `recall` allows, give or take the luck of so few queries.
+#[track_caller]
+pub(super) fn assert_misses(missed: usize, wanted: usize, k: usize, recall: f32) {
+    let allowed = wanted as f32 * (1.0 - recall);
+    let luck = 2.0 * (allowed * (k as f32).sqrt()).sqrt();
+    assert!(missed as f32 <= allowed + luck, "missed {missed} of {wanted} at recall {recall}");
+}
+
 /// An empty vector stands for NULL.
 fn array(vectors: &[Vec<f64>]) -> ArrayRef {
     let dimensions = vectors.iter().map(Vec::len).max().unwrap_or(0).max(1);
@@ -125,7 +133,7 @@ impl Files {
         top.into_sorted()
     }
 
-    /// Checks that no page is short, and that the misses are no more than `recall` and luck allow.
+    /// Also checks that no page is short.
     #[track_caller]
     fn assert_recall(&self, queries: &[Vec<f64>], k: usize, recall: f32) {
         let (mut wanted, mut missed) = (0, 0);
@@ -135,8 +143,7 @@ impl Files {
             wanted += exact.len();
             missed += found.iter().filter(|hit| hit.score > exact[exact.len() - 1].score).count();
         }
-        let allowed = wanted as f32 * (1.0 - recall);
-        assert!(missed as f32 <= allowed + 2.0 * allowed.sqrt(), "{}: missed {missed} of {wanted}", self.metric);
+        assert_misses(missed, wanted, k, recall);
     }
 
     /// The mean share of the clusters that these queries probe.

@@ -73,7 +73,6 @@ impl VectorColumn {
         stats: &SearchStats,
         map: impl Fn(Stored<'_>) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        const AHEAD: usize = 4;
         let (directory, mut view) = (file.directory(), file.view());
         let mapped = view.run(|source| {
             if source.is_remote() {
@@ -84,12 +83,7 @@ impl VectorColumn {
                 Ok(Stored { element: self.element, bytes: directory.vector_bytes(source, self.field, row)? })
             };
             let vectors: Vec<Stored<'_>> = rows.iter().map(read).collect::<Result<_>>()?;
-            vectors.iter().take(AHEAD).for_each(|vector| vector.prefetch());
-            let map_one = |at: usize| {
-                vectors.get(at + AHEAD).inspect(|vector| vector.prefetch());
-                map(vectors[at])
-            };
-            (0..vectors.len()).map(map_one).collect()
+            Stored::prefetched(&vectors).map(&map).collect()
         });
         let mapped = mapped.await;
         stats.page_bytes_read.add(view.bytes_read());
