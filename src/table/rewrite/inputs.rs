@@ -1,16 +1,19 @@
 //! The files that a rewrite reads, and their rows in portions of a bounded size.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Schema;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Result;
-use crate::format::{Column, Definition, FileLimits, Rows, plain_type};
+use crate::format::{Column, Definition, FieldId, FileLimits, Rows, plain_type};
 use crate::table::load::Worker;
 use crate::table::{DataFile, RowAddress, SearchStats, Snapshot};
+use crate::vector::check_vectors;
 
 /// How many small files are requested at once.
 pub(super) const CONCURRENT_FILES: usize = 32;
@@ -24,7 +27,11 @@ pub(super) struct Inputs<'a> {
     pub(super) files: Vec<Input<'a>>,
     /// Ascending. Here an address's `file` is a place in `files`.
     pub(super) live_rows: Vec<RowAddress>,
+    dimensions: &'a Dimensions,
 }
+
+/// The length of the vectors seen so far in each column that is getting its index.
+pub(super) type Dimensions = RefCell<HashMap<FieldId, Option<u32>>>;
 
 pub(super) struct Input<'a> {
     pub(super) file: &'a DataFile,
@@ -40,6 +47,7 @@ impl<'a> Inputs<'a> {
         definition: &'a Definition,
         places: &[u32],
         limits: FileLimits,
+        dimensions: &'a Dimensions,
     ) -> Result<Self> {
         let opening = stream::iter(places).map(|&place| async move {
             let file = &snapshot.files()[place as usize];
@@ -69,6 +77,7 @@ impl<'a> Inputs<'a> {
             columns: definition.stored_columns().map(plain).collect(),
             files,
             live_rows,
+            dimensions,
         })
     }
 
@@ -99,9 +108,26 @@ impl<'a> Inputs<'a> {
         let (columns, stats): (Vec<_>, _) = (columns.iter().collect(), SearchStats::default());
         let reads = parts.iter().map(|(file, rows)| async {
             let arrays = file.read_columns(&columns, &Rows::Picked(rows), &stats).await?;
+            self.check_new_vectors(file, &columns, &arrays, rows[0])?;
             Ok(RecordBatch::try_new(schema.clone(), arrays)?)
         });
         self.worker.wait(try_join_all(reads))
+    }
+
+    /// A column that had no vector index when it was loaded has never been checked.
+    fn check_new_vectors(&self, file: &DataFile, columns: &[&Column], arrays: &[ArrayRef], row: u32) -> Result<()> {
+        let is_indexed = |field| file.entry().meta.vectors.iter().any(|index| index.field == field);
+        for (column, array) in columns.iter().zip(arrays) {
+            if column.vector_settings().is_some() && !is_indexed(column.id) {
+                check_vectors(
+                    column.name(),
+                    array,
+                    row.into(),
+                    self.dimensions.borrow_mut().entry(column.id).or_default(),
+                )?;
+            }
+        }
+        Ok(())
     }
 
     /// Calls `visit` with every one of the ascending `rows`, a portion at a time.

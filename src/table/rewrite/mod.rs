@@ -11,7 +11,7 @@ mod text;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
 
-use self::inputs::Inputs;
+use self::inputs::{Dimensions, Inputs};
 use self::shuffle::Shuffled;
 use super::load::{NewFile, RowGroups, Worker};
 use super::{RowAddress, Snapshot, Table};
@@ -38,7 +38,7 @@ pub(super) async fn rewrite_files(
     let (table, snapshot, definition, files) = (table.clone(), snapshot.clone(), definition.clone(), files.to_vec());
     Worker::spawn(move |worker| {
         let limits = FileLimits::new(table.target_file_bytes());
-        let (mut written, mut rest) = (Vec::new(), &files[..]);
+        let (mut written, mut rest, dimensions) = (Vec::new(), &files[..], Dimensions::default());
         while !rest.is_empty() {
             let mut rows = 0;
             let fits = |&&file: &&u32| {
@@ -48,7 +48,7 @@ pub(super) async fn rewrite_files(
             };
             let planned;
             (planned, rest) = rest.split_at(rest.iter().take_while(fits).count().max(1));
-            let inputs = Inputs::open(worker, &snapshot, &definition, planned, limits)?;
+            let inputs = Inputs::open(worker, &snapshot, &definition, planned, limits, &dimensions)?;
             written.extend(rewrite(&table, &inputs)?);
         }
         Ok(written)
