@@ -21,6 +21,8 @@ use crate::manifest::FileEntry;
 
 /// Files are planned together up to this many live rows, which bounds the memory of the plan.
 const PLAN_ROWS: u64 = 1 << 23;
+/// And up to this size, which bounds the temporary file that rearranging them takes.
+const PLAN_BYTES: u64 = 8 << 30;
 
 /// A load finishes the row group that fills a file, so files this full are still left in one piece.
 const MAX_FILL: f64 = 1.25;
@@ -40,11 +42,12 @@ pub(super) async fn rewrite_files(
         let limits = FileLimits::new(table.target_file_bytes());
         let (mut written, mut rest, dimensions) = (Vec::new(), &files[..], Dimensions::default());
         while !rest.is_empty() {
-            let mut rows = 0;
+            let (mut rows, mut bytes) = (0, 0);
             let fits = |&&file: &&u32| {
                 let entry = snapshot.files()[file as usize].entry();
                 rows += u64::from(entry.meta.rows - entry.deleted_rows);
-                rows <= PLAN_ROWS
+                bytes += entry.meta.size;
+                rows <= PLAN_ROWS && bytes <= PLAN_BYTES
             };
             let planned;
             (planned, rest) = rest.split_at(rest.iter().take_while(fits).count().max(1));
