@@ -22,6 +22,10 @@ pub enum Error {
         detail: String,
     },
 
+    /// The file is Parquet, but no superfile: it never was one, or another tool rewrote it.
+    #[error("{0}")]
+    NotSuperfile(String),
+
     /// Arrow could not build or convert an array.
     #[error(transparent)]
     Arrow(#[from] arrow::error::ArrowError),

@@ -25,6 +25,9 @@ const SEAL_KEY: &str = "superfile.seal";
 const SEAL_LEN: usize = 16 + 16 + CHECKSUM_DIGITS;
 const CHECKSUM_DIGITS: usize = 8;
 
+/// Starts the footer's `created_by`.
+pub(super) const WRITER: &str = "datafusion-superfile";
+
 const MAGIC: &[u8; 4] = b"PAR1";
 
 /// How much of a lone file's end to read first.
@@ -112,7 +115,7 @@ pub(crate) fn open_tail(name: &str, size: u64, suffix: &[u8]) -> Result<Tail> {
     let footer = || ParquetMetaDataReader::decode_metadata(&suffix[footer_at..suffix.len() - 8]);
     let Some(seal_at) = find_seal(suffix) else {
         return Err(match footer() {
-            Ok(footer) if value_of(&footer, VERSION_KEY).is_none() => Error::invalid(format!(
+            Ok(footer) if value_of(&footer, VERSION_KEY).is_none() => Error::NotSuperfile(format!(
                 "{name} is plain Parquet, not a superfile; load it with COPY ... STORED AS SUPERFILE to search it"
             )),
             _ => damaged("its footer is malformed"),
@@ -124,11 +127,16 @@ pub(crate) fn open_tail(name: &str, size: u64, suffix: &[u8]) -> Result<Tail> {
         digits.and_then(|digits| u64::from_str_radix(digits, 16).ok()).ok_or_else(|| damaged("its footer is malformed"))
     };
     let (offset, sealed_size, sealed_checksum) = (number(0..16)?, number(16..32)?, number(32..SEAL_LEN)?);
-    let stale = || {
-        damaged(
-            "its footer does not match its contents. If another tool rewrote it, it is plain Parquet now: \
-             load it again with COPY ... STORED AS SUPERFILE to search it",
-        )
+    let stale = || match footer() {
+        Ok(footer)
+            if sealed_size != size && !footer.file_metadata().created_by().is_some_and(|by| by.contains(WRITER)) =>
+        {
+            Error::NotSuperfile(format!(
+                "{name} was a superfile, but another tool rewrote it as plain Parquet; \
+                 load it again with COPY ... STORED AS SUPERFILE to search it"
+            ))
+        }
+        _ => damaged("its footer fails its checksum"),
     };
     let tail_len =
         size.checked_sub(offset).filter(|&len| sealed_size == size && len >= footer_len).ok_or_else(stale)?;

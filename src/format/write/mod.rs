@@ -19,7 +19,7 @@ use rayon::prelude::*;
 use self::chunk::{EncodedColumn, encode_column};
 use self::sink::{Output, Sink};
 use super::directory::{Layout, StoredColumn, StoredDirectory};
-use super::footer::{footer_keys, seal};
+use super::footer::{WRITER, footer_keys, seal};
 use super::key_index::{KeyIndex, KeyValues};
 use super::meta::index_memory;
 use super::ranges::{Bounds, ColumnSummary};
@@ -75,8 +75,8 @@ impl FileWriter {
     /// Text columns are analyzed unless `merged` has their index.
     pub(crate) fn new(definition: &Definition, mut merged: Vec<MergedText>) -> Result<Self> {
         let schema = Schema::new(definition.stored_columns().map(file_field).collect::<Vec<_>>());
-        let created_by = concat!("datafusion-superfile version ", env!("CARGO_PKG_VERSION"));
-        let mut properties = WriterProperties::builder().set_created_by(created_by.to_owned()).build();
+        let created_by = format!("{WRITER} version {}", env!("CARGO_PKG_VERSION"));
+        let mut properties = WriterProperties::builder().set_created_by(created_by).build();
         add_encoded_arrow_schema_to_metadata(&schema, &mut properties);
         let schema = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
         let state = |column: &Column| {
