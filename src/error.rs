@@ -26,6 +26,43 @@ pub enum Error {
     #[error("{0}")]
     NotSuperfile(String),
 
+    /// There is no table at this location.
+    #[error("there is no superfile table at {0}")]
+    NoTable(String),
+
+    /// There is a table at this location already.
+    #[error("there is already a table at {0}")]
+    TableExists(String),
+
+    /// A file that the table names is not there.
+    #[error("{file} is missing: VACUUM removed the version being read, or the file was deleted by hand")]
+    Missing {
+        /// The missing file.
+        file: String,
+    },
+
+    /// The disk or the object store failed or refused. Nothing was changed.
+    #[error("cannot access {file}: {detail}")]
+    Storage {
+        /// The file or directory.
+        file: String,
+        /// The cause, with no credential in it.
+        detail: String,
+    },
+
+    /// Other writers or a vacuum got in the way. Nothing was changed, and trying again may work.
+    #[error("{0}")]
+    Conflict(String),
+
+    /// Storage failed in the middle of a commit, and whether the commit took effect could not be found out.
+    #[error("version {version} may or may not have been committed; look at the table before trying again: {detail}")]
+    CommitUnknown {
+        /// The version that the commit would have made.
+        version: u64,
+        /// The failure.
+        detail: String,
+    },
+
     /// Arrow could not build or convert an array.
     #[error(transparent)]
     Arrow(#[from] arrow::error::ArrowError),

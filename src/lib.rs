@@ -30,8 +30,10 @@ pub use vector::{Metric, VectorSettings};
 
 pub use format::Definition;
 
-pub use storage::Location;
+pub use storage::{Cache, Location};
 
-pub use table::{Snapshot, Table};
+pub use table::{
+    Change, Changed, DEFAULT_RETENTION, FileInfo, Operation, Optimized, Problem, Snapshot, Table, Vacuumed, VersionInfo,
+};
 
 pub use table::{Comparison, Condition, Hit, Literal, RowAddress, RowFilter, Search, SearchStats};

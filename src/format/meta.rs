@@ -111,7 +111,7 @@ impl FileMeta {
 /// that building a file's indexes takes is what ends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FileLimits {
-    bytes: u64,
+    pub(crate) bytes: u64,
 }
 
 /// The memory that one file may hold while it is built.

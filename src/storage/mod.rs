@@ -1,77 +1,157 @@
 //! All IO: range reads, caches, uploads and commits.
-// SKELETON: split into files.
+//!
+//! A [`Store`] is one table's directory, on a local disk or in an object store. Local files are
+//! mapped, and synced when written. Remote ones are read in planned batches through a [`Cache`].
+
+mod cache;
+#[cfg(feature = "cloud")]
+mod cloud;
+mod disk_cache;
+mod fetch;
+mod local;
+mod local_log;
+mod location;
+mod log;
+mod object;
+mod remote;
+mod remote_log;
+mod secrets;
+mod upload;
+mod view;
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use crate::Result;
-use crate::codec::Source;
+use bytes::Bytes;
 
-/// Where a table lies. Also `From<&str>` and `From<&Path>`.
+pub use cache::Cache;
+pub use location::Location;
+pub(crate) use log::{Latest, Placed, Stamp, Stored};
+pub(crate) use object::{Object, Slot};
+pub(crate) use upload::Upload;
+pub(crate) use view::{Blocks, View};
+
+use crate::{Error, Result};
+use local::Local;
+use remote::Remote;
+
+/// A directory of files, named by paths relative to it. The empty name is the location itself.
+#[derive(Clone)]
+pub(crate) enum Store {
+    Local(Arc<Local>),
+    Remote(Arc<Remote>),
+}
+
+/// A file found by listing.
 #[derive(Clone, Debug)]
-pub struct Location {}
+pub(crate) struct Listed {
+    pub(crate) name: String,
+    pub(crate) size: u64,
+    pub(crate) modified: SystemTime,
+    /// Differs between two files that have had this name.
+    pub(crate) tag: String,
+}
 
-impl Location {
-    /// A local path, or a `file://`, `s3://`, `gs://` or `az://` URL.
-    pub fn new(location: &str) -> Self {
-        todo!()
+impl Store {
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self, Self::Remote(_))
     }
-    /// Settings for the object store, as `object_store` names them; they override the environment.
-    pub fn with_options(self, options: impl IntoIterator<Item = (String, String)>) -> Self {
-        todo!()
+
+    /// The full path or URL of `name`.
+    pub(crate) fn path(&self, name: &str) -> String {
+        match self {
+            Self::Local(local) => local.path(name).display().to_string(),
+            Self::Remote(remote) => remote.url(name),
+        }
     }
-    /// Uses this store for the URL, rather than building one.
-    pub fn with_store(self, store: std::sync::Arc<dyn object_store::ObjectStore>) -> Self {
-        todo!()
+
+    /// The same directory, read past every cache.
+    pub(crate) fn uncached(&self) -> Self {
+        match self {
+            Self::Local(_) => self.clone(),
+            Self::Remote(remote) => Self::Remote(Arc::new(remote.with_cache(Cache::new(0)))),
+        }
+    }
+
+    /// Fails if commits here would not be atomic.
+    pub(crate) async fn check_writable(&self) -> Result<()> {
+        match self {
+            Self::Local(_) => Ok(()),
+            Self::Remote(remote) => remote.check_create_if_absent().await,
+        }
+    }
+
+    /// The location itself, if it is a file.
+    pub(crate) async fn as_file(&self) -> Result<Option<Listed>> {
+        match self {
+            Self::Local(local) => local.as_file(),
+            Self::Remote(remote) => remote.as_file().await,
+        }
+    }
+
+    /// Reads part of a file of `size` bytes, unchecked and uncached.
+    pub(crate) async fn read_range(&self, name: &str, size: u64, range: Range<u64>) -> Result<Bytes> {
+        match self {
+            Self::Local(local) => {
+                Ok(local::map(&local.path(name), size)?.0.slice(range.start as usize..range.end as usize))
+            }
+            Self::Remote(remote) => remote.get_range(name, size, range).await,
+        }
+    }
+
+    /// Writes a new file, durably.
+    pub(crate) async fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        let mut upload = self.upload(name)?;
+        blocking(move || upload.append(&bytes).map(|()| upload)).await?.finish().await
+    }
+
+    /// The files in a subdirectory, in no order.
+    pub(crate) async fn list(&self, directory: &'static str) -> Result<Vec<Listed>> {
+        match self.clone() {
+            Self::Local(local) => blocking(move || local.list(directory)).await,
+            Self::Remote(remote) => remote.list(directory, None).await,
+        }
+    }
+
+    /// Removes files; one that is not there is no error. Local files go in order, up to the first failure.
+    pub(crate) async fn remove(&self, names: Vec<String>) -> Result<()> {
+        match self.clone() {
+            _ if names.is_empty() => Ok(()),
+            Self::Local(local) => blocking(move || names.iter().try_for_each(|name| local.remove(name))).await,
+            Self::Remote(remote) => remote.remove(&names).await,
+        }
+    }
+
+    /// Removes the empty directories that a failed creation left.
+    pub(crate) fn remove_empty_directories(&self) {
+        if let Self::Local(local) = self {
+            local.remove_empty_directories();
+        }
     }
 }
 
-/// One reader's window on an immutable, block-checksummed object. It keeps what it has fetched
-/// until dropped, whatever the cache evicts. Making one costs no allocation on a mapped file.
-pub(crate) struct View<'a> {
-    object: &'a (),
-}
-
-impl View<'_> {
-    /// Fetches everything wanted, together.
-    pub(crate) async fn load(&mut self) -> Result<()> {
-        todo!()
-    }
-    /// Runs `kernel`, loading and running it again while it fails with `NotLoaded`. Errors name the file.
-    pub(crate) async fn run<T>(&mut self, kernel: impl FnMut(&dyn Source) -> Result<T>) -> Result<T> {
-        todo!()
-    }
-    /// The total length of the ranges read.
-    pub(crate) fn bytes_read(&self) -> u64 {
-        todo!()
-    }
-    /// The object's name, for errors.
-    pub(crate) fn name(&self) -> &str {
-        todo!()
+/// Runs `work` where it may block: off the runtime's workers, or right here if there is no runtime.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    match tokio::runtime::Handle::try_current() {
+        Ok(runtime) => runtime.spawn_blocking(work).await.map_err(task_failed)?,
+        Err(_) => work(),
     }
 }
 
-impl Source for View<'_> {
-    fn read(&self, range: Range<u64>) -> Result<&[u8]> {
-        todo!()
+fn task_failed(error: tokio::task::JoinError) -> Error {
+    match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(cancelled) => Error::External(cancelled.into()),
     }
 }
 
-/// Writes one new object from a blocking thread: straight to disk, or in parts to a store.
-/// Dropping it unfinished removes what was written.
-pub(crate) struct Upload {}
-
-impl std::io::Write for Upload {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        todo!()
-    }
-    fn flush(&mut self) -> std::io::Result<()> {
-        todo!()
-    }
-}
-
-impl Upload {
-    /// Returns once the object is durable under its name.
-    pub(crate) async fn finish(self) -> Result<()> {
-        todo!()
-    }
+/// Waits a random time up to `limit`. Needs no timer in the caller's runtime.
+pub(crate) async fn back_off(limit: Duration) -> Result<()> {
+    let wait = limit.mul_f64(fastrand::f64());
+    blocking(move || {
+        std::thread::sleep(wait);
+        Ok(())
+    })
+    .await
 }

@@ -45,7 +45,7 @@ pub(super) async fn write_files(
         let mut conformer = Conformer::new(&definition, keep_row_ids);
         let (mut files, mut open) = (Vec::new(), None::<NewFile>);
         while let Input::RowGroup(batches) = worker.wait(async { receiver.recv().await.ok_or_else(Worker::stopped) })? {
-            let arrays = conformer.conform(batches, |count| table.new_row_ids(count))?;
+            let arrays = conformer.conform(batches, |count| table.new_row_ids(count as usize))?;
             if let Some(full) = open.take_if(|file| file.is_full(&limits, arrays[0].len())) {
                 files.push(full.finish(worker)?);
             }

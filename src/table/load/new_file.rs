@@ -26,7 +26,7 @@ impl NewFile {
         merged: Vec<MergedText>,
     ) -> Result<Self> {
         let writer = FileWriter::new(definition, merged)?;
-        let (id, upload) = worker.wait(table.new_data_file())?;
+        let (id, upload) = table.new_data_file()?;
         Ok(Self { id, upload, writer })
     }
 

@@ -77,6 +77,15 @@ impl Condition {
         Self::Text { column: column.into(), query: Some(query.into()), mode, boost: 1.0 }
     }
 
+    pub(in crate::table) fn has_knn(&self) -> bool {
+        match self {
+            Self::Knn { .. } => true,
+            Self::And(inner) | Self::Or(inner) => inner.iter().any(Self::has_knn),
+            Self::Not(inner) => inner.has_knn(),
+            _ => false,
+        }
+    }
+
     /// `column` has a vector, which is scored by its distance from `vector`.
     pub fn knn(column: &str, vector: &[f32]) -> Self {
         Self::Knn { column: column.into(), vector: Some(vector.iter().map(|&x| x.into()).collect()), boost: 1.0 }

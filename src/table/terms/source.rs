@@ -18,8 +18,8 @@ pub(super) enum TermSource {
 }
 
 impl TermSource {
-    pub(super) async fn of_run(snapshot: &Snapshot, run: &TermRun) -> Result<Self> {
-        let blob = snapshot.open_blob(&run.blob).await?;
+    pub(super) fn of_run(snapshot: &Snapshot, run: &TermRun) -> Result<Self> {
+        let blob = snapshot.open_blob(&run.blob)?;
         let dictionary = open_run(blob.head()).map_err(|error| error.in_file(blob.view().name()))?;
         Ok(Self::Run(blob, dictionary))
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use fst::Automaton;
-use futures::future::{try_join, try_join_all};
+use futures::future::try_join_all;
 use smallvec::SmallVec;
 use tokio::sync::OnceCell;
 
@@ -100,13 +100,12 @@ impl TextStatistics {
     }
 
     async fn open_sources(&self, snapshot: &Snapshot) -> Result<Vec<TermSource>> {
-        let runs: Vec<_> =
-            snapshot.term_runs().of(self.column.id).map(|run| TermSource::of_run(snapshot, run)).collect();
+        let runs = snapshot.term_runs().of(self.column.id).map(|run| TermSource::of_run(snapshot, run));
+        let mut runs = runs.collect::<Result<Vec<_>>>()?;
         let files = self.uncovered.iter().flatten().flatten();
         let files: Vec<_> =
             files.map(|&file| TermSource::of_file(&snapshot.files()[file as usize], self.column.id)).collect();
-        let (mut runs, files) = try_join(try_join_all(runs), try_join_all(files)).await?;
-        runs.extend(files);
+        runs.extend(try_join_all(files).await?);
         Ok(runs)
     }
 

@@ -93,7 +93,7 @@ impl TermUpdate {
             while let Some(run) = runs.pop_if(|run| {
                 live_bytes(&run.parts, &live) <= (merge.bytes * GROWTH).min(most.saturating_sub(merge.bytes))
             }) {
-                merge.add(TermSource::of_run(base, &run).await?, run.parts);
+                merge.add(TermSource::of_run(base, &run)?, run.parts);
             }
             next.runs.extend(runs.into_iter().chain(merge.write(table).await?));
         }

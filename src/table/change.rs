@@ -1,0 +1,257 @@
+//! Creating a table, and adding, replacing and deleting its rows.
+
+use std::fmt;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use futures::{Stream, StreamExt};
+
+use super::commit::Transaction;
+use super::head::Shared;
+use super::unique::{addresses, in_order};
+use super::write::{Removal, Tolerates, Write};
+use super::{Batches, KeyKind, PreparedSearch, RowAddress, Search, SearchStats, Snapshot, Table};
+use crate::format::Definition;
+use crate::manifest::{Manifest, Operation, layout};
+use crate::storage::{Latest, Location};
+use crate::{Error, Result};
+
+/// After this many runs, a change stops starting over for plain appends, or steady ones would starve it.
+const STRICT_RUNS: u32 = 3;
+
+/// The rows that [`Table::change`] is to delete from a snapshot and add to it.
+#[derive(Default)]
+pub struct Change {
+    removal: Removal,
+    ids: Vec<ArrayRef>,
+    added: Option<Batches<'static>>,
+}
+
+/// How many rows a write deleted and added. An updated row counts as both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Changed {
+    /// Rows that were in the table and are gone.
+    pub deleted: u64,
+    /// Rows that were given to add.
+    pub added: u64,
+}
+
+impl Change {
+    /// Deletes these rows of the snapshot.
+    pub fn deleting(mut self, rows: impl IntoIterator<Item = RowAddress>) -> Self {
+        self.removal.rows.extend(rows);
+        self
+    }
+
+    /// Deletes the rows with these values of `_id`.
+    pub fn deleting_ids(mut self, ids: Int64Array) -> Self {
+        self.ids.push(std::sync::Arc::new(Int64Array::from_iter_values(ids.iter().flatten())));
+        self
+    }
+
+    /// Deletes every row of the snapshot.
+    pub fn deleting_all(mut self) -> Self {
+        self.removal.everything = true;
+        self
+    }
+
+    /// Adds rows. Those that carry the table's `_id` column, not NULL, keep their ids.
+    pub fn adding(mut self, rows: impl Stream<Item = Result<RecordBatch>> + Send + 'static) -> Self {
+        self.added = Some(match self.added {
+            Some(earlier) => earlier.chain(rows).boxed(),
+            None => rows.boxed(),
+        });
+        self
+    }
+
+    /// Lets each added row replace any earlier one with its primary key.
+    pub fn replacing_keys(mut self) -> Self {
+        self.removal.same_keys = true;
+        self
+    }
+
+    async fn prepare(mut self, transaction: &Transaction, operation: Operation, runs: u32) -> Result<Write> {
+        let read = transaction.base();
+        let exists =
+            |row: &RowAddress| read.files().get(row.file as usize).is_some_and(|file| row.row < file.entry().meta.rows);
+        if let Some(row) = self.removal.rows.iter().find(|row| !exists(row)) {
+            return Err(Error::invalid(format_args!("{row:?} is not a row of version {}", read.version())));
+        }
+        for ids in self.ids {
+            self.removal.rows.extend(read.find_keys(KeyKind::RowId, &[ids]).await?);
+        }
+        self.removal.rows = read.only_live(in_order(self.removal.rows)).await?;
+        let names_its_rows = !self.removal.everything && !self.removal.same_keys;
+        let tolerates = if runs > STRICT_RUNS && names_its_rows { Tolerates::Appends } else { Tolerates::Upkeep };
+        Write::prepare(transaction, operation, tolerates, self.removal, self.added).await
+    }
+}
+
+impl fmt::Debug for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Change").finish_non_exhaustive()
+    }
+}
+
+impl Table {
+    /// Creates an empty table. Fails with [`Error::TableExists`] if one is there.
+    pub async fn create(location: Location, definition: Definition) -> Result<Self> {
+        Ok(Self::create_with(location, definition, None).await?.0)
+    }
+
+    /// Creates a table with these rows in one commit, and returns how many there were. If the load
+    /// fails, there is no table.
+    ///
+    /// Fails with [`Error::TableExists`], before reading any row, if a table is there. If one with
+    /// the same definition appears during the load, the rows are appended to it.
+    pub async fn create_from(
+        location: Location,
+        definition: Definition,
+        rows: impl Stream<Item = Result<RecordBatch>> + Send,
+    ) -> Result<(Self, u64)> {
+        Self::create_with(location, definition, Some(rows.boxed())).await
+    }
+
+    async fn create_with(location: Location, definition: Definition, rows: Option<Batches<'_>>) -> Result<(Self, u64)> {
+        let store = location.connect()?;
+        let (file, latest) = futures::try_join!(store.as_file(), store.latest(None))?;
+        if file.is_some() {
+            return Err(Error::invalid(format_args!("cannot create a table at {}: it is a file", store.path(""))));
+        }
+        if !matches!(latest, Latest::Absent) {
+            return Err(Error::TableExists(store.path("")));
+        }
+        store.check_writable().await?;
+        let manifest = Manifest::unborn(definition);
+        let pending = Vec::from_iter(rows.is_some().then(|| layout::pending(manifest.table)));
+        let table = Self::new(Shared::new(store.clone(), false, manifest, None));
+        let mut transaction = Transaction::on(&table, table.shared.head());
+        let created = async {
+            if let Some(name) = pending.first() {
+                store.put(name, Vec::new()).await?;
+            }
+            write_once(&mut transaction, Operation::Create, Removal::default(), rows).await
+        };
+        let created = created.await;
+        // The marker stays for as long as uploads may, so that a vacuum knows them as ours.
+        if transaction.discard().await && !matches!(created, Err(Error::CommitUnknown { .. })) {
+            let _ = store.remove(pending).await;
+        }
+        let changed = created.inspect_err(|_| store.remove_empty_directories())?;
+        Ok((table, changed.added))
+    }
+
+    /// Adds rows in one commit, and returns how many. Fails on a primary key that the table has.
+    pub async fn append(&self, rows: impl Stream<Item = Result<RecordBatch>> + Send) -> Result<u64> {
+        Ok(self.write(Operation::Append, Removal::default(), Some(rows.boxed())).await?.added)
+    }
+
+    /// Adds rows in place of any with the same primary keys, and returns how many were given. Of
+    /// several with one key, the last stays.
+    pub async fn upsert(&self, rows: impl Stream<Item = Result<RecordBatch>> + Send) -> Result<u64> {
+        let removal = Removal { same_keys: true, ..Removal::default() };
+        Ok(self.write(Operation::Upsert, removal, Some(rows.boxed())).await?.added)
+    }
+
+    /// Replaces every row with these, and returns how many they are.
+    pub async fn overwrite(&self, rows: impl Stream<Item = Result<RecordBatch>> + Send) -> Result<u64> {
+        let removal = Removal { everything: true, ..Removal::default() };
+        Ok(self.write(Operation::Overwrite, removal, Some(rows.boxed())).await?.added)
+    }
+
+    /// Deletes every row, and returns how many there were.
+    pub async fn truncate(&self) -> Result<u64> {
+        let removal = Removal { everything: true, ..Removal::default() };
+        Ok(self.write(Operation::Truncate, removal, None).await?.deleted)
+    }
+
+    /// Deletes the rows that `search` selects, and returns how many.
+    pub async fn delete(&self, search: &Search) -> Result<u64> {
+        if search.condition.has_knn() {
+            return Err(Error::invalid(
+                "a vector search selects every row that has a vector: to delete the nearest, pass top_k's rows to change",
+            ));
+        }
+        let select = |snapshot: Snapshot| async move {
+            let (stats, mut change) = (SearchStats::default(), Change::default());
+            let prepared = PreparedSearch::new(&snapshot, search, &stats).await?;
+            let (prepared, stats) = (&prepared, &stats);
+            let matches = futures::stream::iter(prepared.files().to_vec()).map(|file| async move {
+                prepared.file_matches(file, false, &|_| Ok(()), stats).await.map(|found| addresses(file, found.rows))
+            });
+            let mut matches = matches.buffered(16).boxed();
+            while let Some(rows) = matches.next().await {
+                change = change.deleting(rows?);
+            }
+            Ok(change)
+        };
+        Ok(self.change(Operation::Delete, select).await?.deleted)
+    }
+
+    /// Reads and changes the table in one atomic step. The history calls it `operation`.
+    ///
+    /// `plan` looks at a snapshot and says what to change. If another writer changes the rows before
+    /// this commits, `plan` runs again on a newer snapshot, so the outcome is that of some serial order.
+    pub async fn change<Plan>(&self, operation: Operation, mut plan: impl FnMut(Snapshot) -> Plan) -> Result<Changed>
+    where
+        Plan: Future<Output = Result<Change>>,
+    {
+        let mut transaction = Transaction::begin(self).await?;
+        let changed = async {
+            let mut runs = 0;
+            loop {
+                runs += 1;
+                let read = transaction.base();
+                let planned = plan(self.snapshot_of(read.state.clone())).await;
+                let run =
+                    async { planned?.prepare(&transaction, operation, runs).await?.commit(&mut transaction).await };
+                match Box::pin(run).await {
+                    Ok(Some(changed)) => return Ok(changed),
+                    Ok(None) => {}
+                    Err(error) => transaction.excuse(error, &read).await?,
+                }
+                transaction.discard().await;
+                transaction.lost().await?;
+            }
+        };
+        let changed = changed.await;
+        self.after_write(transaction, changed).await
+    }
+
+    /// A write that does not look at the table's rows.
+    async fn write(&self, operation: Operation, removal: Removal, rows: Option<Batches<'_>>) -> Result<Changed> {
+        let mut transaction = Transaction::begin(self).await?;
+        let changed = write_once(&mut transaction, operation, removal, rows).await;
+        self.after_write(transaction, changed).await
+    }
+
+    async fn after_write(&self, transaction: Transaction, changed: Result<Changed>) -> Result<Changed> {
+        let changed = transaction.finish(changed).await?;
+        if self.auto_compact && changed.added > 0 {
+            // The write is committed whatever happens here, and the next one tries again.
+            let _ = Box::pin(self.compact_small_files()).await;
+        }
+        Ok(changed)
+    }
+}
+
+/// Boxed, so that callers' futures stay small and their types shallow.
+fn write_once<'a>(
+    transaction: &'a mut Transaction,
+    operation: Operation,
+    removal: Removal,
+    rows: Option<Batches<'a>>,
+) -> futures::future::BoxFuture<'a, Result<Changed>> {
+    Box::pin(async move {
+        let read = transaction.base();
+        let write = async {
+            Write::prepare(transaction, operation, Tolerates::Anything, removal, rows).await?.commit(transaction).await
+        };
+        match write.await {
+            Err(Error::Missing { file }) if transaction.is_fenced_since(&read).await => Err(Error::Conflict(format!(
+                "a VACUUM removed {file} before this write could commit it; nothing was changed, so write again"
+            ))),
+            changed => Ok(changed?.unwrap_or_default()),
+        }
+    })
+}

@@ -1,0 +1,355 @@
+//! The one path by which a table gets a new version.
+//!
+//! A writer uploads its files, and then tries to create the manifest after the newest. If another
+//! writer gets there first, it fits its change to the new version and tries again.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::future::try_join_all;
+
+use super::head::Head;
+use super::snapshot::Version;
+use super::terms::{DeletedTerms, TermUpdate, deleted_terms};
+use super::{DataFile, RowAddress, Snapshot, Table};
+use crate::codec::BuiltIndex;
+use crate::manifest::{FileEntry, FileId, Manifest, Marks, Operation, layout, unique_id};
+use crate::storage::{Placed, back_off};
+use crate::{Error, Result};
+
+/// How many races a write may lose.
+const MAX_ATTEMPTS: u32 = 500;
+
+/// How often a failing store is asked to take a manifest, and to say whose it holds.
+const STORE_ATTEMPTS: u32 = 4;
+
+/// On an object store, a base younger than this is tried without first checking that it is the newest.
+const TRUST_BASE: Duration = Duration::from_secs(1);
+
+/// The version that a writer wants to follow its base.
+pub(super) struct Edit {
+    pub(super) operation: Operation,
+    pub(super) marks: Marks,
+    /// The new definition, and every file that stays or is added.
+    pub(super) next: Snapshot,
+    /// Live rows of `next` to delete, ascending and distinct.
+    pub(super) deleted: Vec<RowAddress>,
+}
+
+/// One write, from its first upload to its commit or its failure. End it with [`Self::finish`].
+pub(super) struct Transaction {
+    /// Records its uploads.
+    table: Table,
+    head: Head,
+    checked_at: Instant,
+    attempts: u32,
+    /// How long it took to lose the last race, which sets the scale for backing off.
+    race_time: Duration,
+    /// Saves later attempts from analyzing the same rows.
+    analyzed: (Vec<(FileId, u32)>, DeletedTerms),
+    terms: TermUpdate,
+    /// The base's term runs are damaged, so the commit makes new ones from the files.
+    rebuilds_terms: bool,
+}
+
+impl Transaction {
+    pub(super) async fn begin(table: &Table) -> Result<Self> {
+        if table.shared.is_lone {
+            return Err(Error::invalid(format_args!(
+                "{} is a single superfile, which is read-only: load it into a table to change it",
+                table.location()
+            )));
+        }
+        let (head, ()) = futures::try_join!(table.newest(), table.store().check_writable())?;
+        Ok(Self::on(table, head))
+    }
+
+    pub(super) fn on(table: &Table, head: Head) -> Self {
+        Self {
+            table: Table { uploads: Some(Arc::default()), ..table.clone() },
+            head,
+            checked_at: Instant::now(),
+            attempts: 0,
+            race_time: Duration::ZERO,
+            analyzed: Default::default(),
+            terms: TermUpdate::default(),
+            rebuilds_terms: false,
+        }
+    }
+
+    /// The handle to upload through.
+    pub(super) fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The version that the next attempt will follow.
+    pub(super) fn base(&self) -> Snapshot {
+        self.table.snapshot_of(self.head.version.clone())
+    }
+
+    fn manifest(&self) -> &Manifest {
+        &self.head.version.manifest
+    }
+
+    /// Moves the base up to the newest version, where that is likely to save a lost race.
+    pub(super) async fn catch_up(&mut self) -> Result<()> {
+        if !self.table.store().is_remote() || self.checked_at.elapsed() > TRUST_BASE {
+            self.refresh().await?;
+        }
+        Ok(())
+    }
+
+    async fn refresh(&mut self) -> Result<()> {
+        let is_creating = self.manifest().version == 0;
+        match self.table.shared.refresh().await? {
+            Some(head) if is_creating || head.version.manifest.table == self.manifest().table => self.move_to(head),
+            None if is_creating => {}
+            _ => return Err(self.table_is_gone()),
+        }
+        Ok(())
+    }
+
+    fn move_to(&mut self, head: Head) {
+        let next = &head.version.manifest;
+        if (next.marks.fence, next.table) != (self.manifest().marks.fence, self.manifest().table)
+            || next.definition != self.manifest().definition
+        {
+            self.forget_terms();
+        }
+        (self.head, self.checked_at) = (head, Instant::now());
+    }
+
+    fn forget_terms(&mut self) {
+        (self.analyzed, self.terms) = Default::default();
+    }
+
+    pub(super) fn rebuild_term_runs(&mut self) {
+        self.rebuilds_terms = true;
+    }
+
+    fn table_is_gone(&self) -> Error {
+        let location = self.table.location();
+        Error::Conflict(format!("the table at {location} was removed or replaced during the write"))
+    }
+
+    /// Call this after losing a race. Gives way for a random time, or gives up.
+    pub(super) async fn lost(&mut self) -> Result<()> {
+        self.attempts += 1;
+        if self.attempts >= MAX_ATTEMPTS {
+            let location = self.table.location();
+            return Err(Error::Conflict(format!(
+                "other writers to {location} came first {MAX_ATTEMPTS} times in a row"
+            )));
+        }
+        if self.attempts > 1 {
+            back_off((self.race_time * self.attempts.min(8)).min(Duration::from_secs(2))).await?;
+            self.refresh().await?;
+        }
+        Ok(())
+    }
+
+    /// Passes `error` on, unless a vacuum may have caused it by removing files of `read` or uploads
+    /// begun since. Then the work is worth doing again on the new base.
+    pub(super) async fn excuse(&mut self, error: Error, read: &Snapshot) -> Result<()> {
+        if matches!(error, Error::CommitUnknown { .. }) || self.refresh().await.is_err() {
+            return Err(error);
+        }
+        let Marks { oldest, fence, .. } = self.manifest().marks;
+        if oldest.max(fence) > read.version() { Ok(()) } else { Err(error) }
+    }
+
+    /// Whether a vacuum has taken uncommitted uploads since `read`.
+    pub(super) async fn is_fenced_since(&mut self, read: &Snapshot) -> bool {
+        self.refresh().await.is_ok() && self.manifest().marks.fence > read.version()
+    }
+
+    /// The name of one of these uploads that may no longer be committed, because a vacuum has seen it.
+    pub(super) fn fenced_off(&self, objects: impl Iterator<Item = FileId>) -> Option<String> {
+        self.table.uploads.as_ref()?.fenced_off(self.manifest(), objects)
+    }
+
+    /// Tries to commit. If another writer came first, returns false and moves the base up.
+    pub(super) async fn commit(&mut self, edit: Edit) -> Result<bool> {
+        check_dimensions(&edit.next)?;
+        let base = self.base();
+        let (files, ()) = {
+            let (table, analyzed) = (&self.table, &mut self.analyzed);
+            futures::try_join!(with_deletes(table, &edit), analyze(&edit, analyzed))?
+        };
+        let definition = edit.next.definition().clone();
+        let term_runs = if self.rebuilds_terms {
+            let without_runs = edit.next.with_files(definition.clone(), files.clone());
+            let deleted = deleted_terms(&without_runs, &deleted_rows(&without_runs).await?).await?;
+            self.terms.next_runs(&without_runs, &definition, &files, &deleted).await?
+        } else {
+            self.terms.next_runs(&base, &definition, &files, &self.analyzed.1).await?
+        };
+        let before = base.manifest();
+        let manifest = Manifest {
+            table: before.table,
+            version: before.version + 1,
+            commits: before.next_commits(),
+            committed_at: before.next_time(),
+            operation: edit.operation,
+            marks: edit.marks,
+            definition,
+            files,
+            term_runs,
+        };
+        if let Some(name) = self.fenced_off(manifest.objects()) {
+            return Err(Error::Missing { file: self.table.store().path(&name) });
+        }
+        let version = Arc::new(Version::new(self.table.store(), false, manifest, &[&base.state, &edit.next.state]));
+
+        let started = Instant::now();
+        let won = self.place(&version).await;
+        self.race_time = started.elapsed();
+        if let (Ok(true) | Err(Error::CommitUnknown { .. }), Some(uploads)) = (&won, &self.table.uploads) {
+            uploads.keep(&version.manifest);
+        }
+        won
+    }
+
+    async fn place(&mut self, version: &Arc<Version>) -> Result<bool> {
+        let (manifest, store) = (&version.manifest, self.table.store().clone());
+        let bytes = Bytes::from(manifest.encode()?);
+        let unknown = |cause: Error| Error::CommitUnknown { version: manifest.version, detail: cause.to_string() };
+        // Set once a request has failed that may yet take effect.
+        let mut doubt = None;
+        for attempt in 0..STORE_ATTEMPTS {
+            let draft = layout::draft(manifest.table, FileId(unique_id()));
+            match store.place(self.head.stamp.as_deref(), draft, bytes.clone()).await {
+                Ok(Placed::Next(stamp)) => {
+                    let head = Head { version: version.clone(), stamp: Some(Arc::new(stamp)) };
+                    self.table.shared.advance(&self.head, &head);
+                    self.move_to(head);
+                    return Ok(true);
+                }
+                Ok(Placed::Orphaned) => return Err(self.table_is_gone()),
+                Ok(Placed::Unsure(error)) => doubt = error.or(doubt),
+                Err(error) if attempt > 0 => return Err(unknown(error)),
+                Err(error) => return Err(error),
+            }
+            let mut winner = self.winner(manifest).await;
+            for _ in 1..STORE_ATTEMPTS {
+                if let Err(Error::Storage { .. }) = winner {
+                    winner = self.winner(manifest).await;
+                }
+            }
+            match winner.map_err(unknown)? {
+                Some((head, _)) if manifest.version > 1 && head.version.manifest.table != manifest.table => {
+                    return Err(self.table_is_gone());
+                }
+                Some((head, commit)) => {
+                    self.move_to(head);
+                    return Ok(commit == manifest.commits[0]);
+                }
+                None => back_off(Duration::from_millis(10 << (2 * attempt))).await.map_err(unknown)?,
+            }
+        }
+        let file = store.path(&layout::manifest(manifest.version));
+        Err(unknown(doubt.unwrap_or(Error::Storage { file, detail: "it is neither there nor can be created".into() })))
+    }
+
+    /// The newest version, and the id of the commit that has the number of `ours` in its history.
+    /// `None` if that number is still free.
+    async fn winner(&self, ours: &Manifest) -> Result<Option<(Head, u64)>> {
+        let Some(head) = self.table.shared.refresh().await? else { return Ok(None) };
+        let newest = &head.version.manifest;
+        let commit = match newest.commit_of(ours.version) {
+            _ if newest.table != ours.table => newest.commits[0],
+            Some(commit) => commit,
+            None if newest.version < ours.version => return Ok(None),
+            None => {
+                // A manifest is no stray if its number was still not vacuumed after it was read.
+                let found = self.table.read_manifest(ours.version).await?;
+                let oldest = self.table.newest().await?.version.manifest.marks.oldest;
+                let genuine = found.filter(|_| oldest <= ours.version);
+                genuine.ok_or_else(|| Error::Conflict("that part of the history has been vacuumed".into()))?.commits[0]
+            }
+        };
+        Ok(Some((head, commit)))
+    }
+
+    /// Removes the uploads that are not committed, to start over. False if it left some for a vacuum.
+    pub(super) async fn discard(&mut self) -> bool {
+        self.forget_terms();
+        let names = self.table.uploads.iter().flat_map(|uploads| uploads.take_names()).collect();
+        self.table.store().remove(names).await.is_ok()
+    }
+
+    pub(super) async fn finish<T>(mut self, result: Result<T>) -> Result<T> {
+        self.discard().await;
+        result
+    }
+}
+
+impl Edit {
+    /// Keeps every file and row of `base`.
+    pub(super) fn of(base: &Snapshot, operation: Operation) -> Self {
+        Self { operation, marks: base.manifest().marks, next: base.clone(), deleted: Vec::new() }
+    }
+
+    /// Each file, with the rows to delete from it. Leaves out the files that have no others.
+    fn surviving_files(&self) -> impl Iterator<Item = (&DataFile, &[RowAddress])> {
+        let mut rest = &self.deleted[..];
+        self.next.files().iter().zip(0..).filter_map(move |(file, position)| {
+            let rows = rest.split_off(..rest.partition_point(|row| row.file == position))?;
+            (rows.len() < file.entry().live_rows() as usize).then_some((file, rows))
+        })
+    }
+}
+
+/// The next version's files, with new bitmaps for those that lose rows.
+async fn with_deletes(table: &Table, edit: &Edit) -> Result<Vec<FileEntry>> {
+    async fn entry(table: &Table, file: &DataFile, rows: &[RowAddress]) -> Result<FileEntry> {
+        let mut entry = file.entry().clone();
+        if !rows.is_empty() {
+            let mut deleted = file.deleted_rows().await?;
+            deleted.extend(rows.iter().map(|row| row.row));
+            deleted.optimize();
+            let mut body = Vec::with_capacity(deleted.serialized_size());
+            deleted.serialize_into(&mut body).map_err(|error| Error::External(error.into()))?;
+            entry.deleted_rows = deleted.len() as u32;
+            entry.deletes = Some(table.write_blob(BuiltIndex { head: Vec::new(), body: vec![body] }).await?);
+        }
+        Ok(entry)
+    }
+    let entries: Vec<_> = edit.surviving_files().map(|(file, rows)| entry(table, file, rows)).collect();
+    try_join_all(entries).await
+}
+
+async fn deleted_rows(snapshot: &Snapshot) -> Result<Vec<RowAddress>> {
+    let mut rows = Vec::new();
+    for (file, position) in snapshot.files().iter().zip(0..) {
+        rows.extend(super::unique::addresses(position, file.deleted_rows().await?));
+    }
+    Ok(rows)
+}
+
+async fn analyze(edit: &Edit, analyzed: &mut (Vec<(FileId, u32)>, DeletedTerms)) -> Result<()> {
+    let rows: Vec<_> = edit.surviving_files().flat_map(|(_, rows)| rows).copied().collect();
+    let names: Vec<_> = rows.iter().map(|row| (edit.next.files()[row.file as usize].entry().id, row.row)).collect();
+    if names != analyzed.0 {
+        *analyzed = (names, deleted_terms(&edit.next, &rows).await?);
+    }
+    Ok(())
+}
+
+/// A list type has no length of its own, so the vectors in the table set it.
+fn check_dimensions(next: &Snapshot) -> Result<()> {
+    for column in next.definition().columns().iter().filter(|column| column.vector_settings().is_some()) {
+        let indexes = next.manifest().files.iter().flat_map(|file| &file.meta.vectors);
+        let mut lengths = indexes.filter(|index| index.field == column.id).map(|index| index.summary.dimensions);
+        if let Some(expected) = lengths.find(|&length| length != 0)
+            && let Some(found) = lengths.find(|&length| length != 0 && length != expected)
+        {
+            return Err(Error::invalid(format_args!(
+                "the vectors in column '{}' have {expected} dimensions, but one has {found}",
+                column.name()
+            )));
+        }
+    }
+    Ok(())
+}

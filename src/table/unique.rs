@@ -1,0 +1,161 @@
+//! Keeps primary keys and row ids unique, and finds rows again in another version.
+
+use std::ops::{Range, RangeInclusive};
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::Int64Type;
+use arrow::row::{RowConverter, SortField};
+use arrow::util::display::array_value_to_string;
+use foldhash::HashSet;
+
+use super::{KeyKind, RowAddress, SearchStats, Snapshot};
+use crate::format::{Column, ColumnRanges};
+use crate::manifest::{FileEntry, FileId};
+use crate::{Error, Result};
+
+/// How many keys are looked up at once.
+const KEY_BATCH: u32 = 1 << 16;
+
+impl Snapshot {
+    fn key_columns(&self, key: KeyKind) -> Vec<&Column> {
+        match key {
+            KeyKind::RowId => vec![self.definition().row_id_column()],
+            KeyKind::Primary => self.definition().primary_key_columns(),
+        }
+    }
+
+    async fn keys(&self, key: KeyKind, rows: &[RowAddress]) -> Result<Vec<ArrayRef>> {
+        self.fetch_columns(rows, &self.key_columns(key), &SearchStats::default()).await
+    }
+
+    /// The live rows of `other` that have the keys of these rows of this snapshot, ascending.
+    pub(super) async fn rows_in(&self, other: &Self, key: KeyKind, rows: &[RowAddress]) -> Result<Vec<RowAddress>> {
+        let mut found = Vec::new();
+        for rows in rows.chunks(KEY_BATCH as usize) {
+            found.extend(other.find_keys(key, &self.keys(key, rows).await?).await?);
+        }
+        Ok(in_order(found))
+    }
+
+    /// Every file, cut into spans of as many rows as `rows` says.
+    pub(super) fn spans(&self, rows: impl Fn(&FileEntry) -> u32) -> Vec<(u32, Range<u32>)> {
+        let mut spans = Vec::new();
+        for (file, position) in self.manifest().files.iter().zip(0..) {
+            let (step, end) = (rows(file).max(1), file.meta.rows);
+            spans.extend(
+                (0..end).step_by(step as usize).map(|start| (position, start..end.min(start.saturating_add(step)))),
+            );
+        }
+        spans
+    }
+
+    /// Those of these rows that are live.
+    pub(super) async fn only_live(&self, rows: impl IntoIterator<Item = RowAddress>) -> Result<Vec<RowAddress>> {
+        let (rows, mut kept) = (Vec::from_iter(rows), Vec::new());
+        for rows in rows.chunk_by(|a, b| a.file == b.file) {
+            let live = self.files()[rows[0].file as usize].live_rows().await?;
+            kept.extend(rows.iter().filter(|row| live.as_ref().is_none_or(|live| live.contains(row.row))));
+        }
+        Ok(kept)
+    }
+
+    /// The rows whose key a later row has too, ascending. The snapshot must have no deletes.
+    pub(super) async fn repeated_keys(&self, key: KeyKind) -> Result<Vec<RowAddress>> {
+        let mut repeated = Vec::new();
+        for (file, span) in self.spans(|_| KEY_BATCH).into_iter().filter(|_| self.rows() > 1) {
+            let mut rows = addresses(file, span);
+            let mut keys = self.keys(key, &rows).await?;
+            if (rows.len() as u64) < self.rows() {
+                let holders = self.find_keys(key, &keys).await?;
+                if holders.len() > rows.len() {
+                    (keys, rows) = (self.keys(key, &holders).await?, holders);
+                }
+            }
+            let fields = keys.iter().map(|column| SortField::new(column.data_type().clone())).collect();
+            let keys = RowConverter::new(fields)?.convert_columns(&keys)?;
+            let mut seen = HashSet::with_capacity_and_hasher(rows.len(), <_>::default());
+            repeated.extend(rows.iter().zip(&keys).rev().filter(|(_, key)| !seen.insert(*key)).map(|(row, _)| row));
+        }
+        Ok(in_order(repeated))
+    }
+
+    /// The error for a second row with the key of `row`.
+    pub(super) async fn duplicate_key(&self, key: KeyKind, row: RowAddress, place: &str) -> Error {
+        let describe = async {
+            let mut parts = Vec::new();
+            for (column, value) in self.key_columns(key).into_iter().zip(self.keys(key, &[row]).await?) {
+                parts.push(format!("{} = {}", column.name(), array_value_to_string(&value, 0)?));
+            }
+            let name = if key == KeyKind::Primary { "primary key" } else { "row id" };
+            Ok(Error::invalid(format_args!("duplicate {name}: {} {place}", parts.join(", "))))
+        };
+        describe.await.unwrap_or_else(|error: Error| error)
+    }
+
+    /// The least and greatest row id of each file.
+    fn row_id_ranges(&self) -> Result<Vec<RangeInclusive<i64>>> {
+        let files = self.manifest().files.iter().map(|file| &file.meta);
+        let ranges = ColumnRanges::of(self.definition().row_id_column(), files)?;
+        let bounds = ranges.min.as_primitive::<Int64Type>().iter().zip(ranges.max.as_primitive::<Int64Type>());
+        Ok(bounds.map(|(min, max)| min.unwrap_or(i64::MIN)..=max.unwrap_or(i64::MAX)).collect())
+    }
+}
+
+pub(super) fn addresses(file: u32, rows: impl IntoIterator<Item = u32>) -> Vec<RowAddress> {
+    rows.into_iter().map(|row| RowAddress { file, row }).collect()
+}
+
+/// Ascending and distinct.
+pub(super) fn in_order(mut rows: Vec<RowAddress>) -> Vec<RowAddress> {
+    rows.sort_unstable();
+    rows.dedup();
+    rows
+}
+
+/// Finds the table's rows that share a key with new rows. Each attempt at the commit looks only in
+/// the files that are new since the last, so a large load keeps up with small writers.
+pub(super) struct Clashes {
+    key: KeyKind,
+    checked: HashSet<FileId>,
+    found: Vec<(FileId, u32)>,
+}
+
+impl Clashes {
+    pub(super) fn new(key: KeyKind) -> Self {
+        Self { key, checked: HashSet::default(), found: Vec::new() }
+    }
+
+    /// The live rows of `base` that have a key of `added`, ascending.
+    pub(super) async fn find(&mut self, added: &Snapshot, base: &Snapshot) -> Result<Vec<RowAddress>> {
+        let (key, files) = (self.key, &base.manifest().files);
+        let mut may_clash = vec![true; files.len()];
+        if key == KeyKind::RowId {
+            let new = added.row_id_ranges()?;
+            let overlaps =
+                |old: &RangeInclusive<i64>| new.iter().any(|new| new.start() <= old.end() && old.start() <= new.end());
+            may_clash = base.row_id_ranges()?.iter().map(overlaps).collect();
+        }
+        let unchecked = files.iter().zip(may_clash).filter(|(file, may)| *may && !self.checked.contains(&file.id));
+        let unchecked: Vec<_> = unchecked.map(|(file, _)| file.clone()).collect();
+        if !unchecked.is_empty() {
+            let old = base.with_files(base.definition().clone(), unchecked);
+            // Reads the keys of the smaller side, and looks them up in the larger.
+            let (small, large) = if added.rows() <= old.rows() { (added, &old) } else { (&old, added) };
+            let mut found = Vec::new();
+            for (file, span) in small.spans(|_| KEY_BATCH) {
+                found.extend(small.rows_in(large, key, &small.only_live(addresses(file, span)).await?).await?);
+            }
+            if std::ptr::eq(large, added) {
+                found = added.rows_in(&old, key, &in_order(found)).await?;
+            }
+            self.found.extend(found.iter().map(|row| (old.manifest().files[row.file as usize].id, row.row)));
+        }
+        self.checked.extend(files.iter().map(|file| file.id));
+        if self.found.is_empty() {
+            return Ok(Vec::new());
+        }
+        let positions = base.positions();
+        let rows = self.found.iter().filter_map(|&(id, row)| Some(RowAddress { file: *positions.get(&id)?, row }));
+        base.only_live(in_order(rows.collect())).await
+    }
+}
