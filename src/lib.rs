@@ -36,4 +36,6 @@ pub use table::{
     Change, Changed, DEFAULT_RETENTION, FileInfo, Operation, Optimized, Problem, Snapshot, Table, Vacuumed, VersionInfo,
 };
 
-pub use table::{Comparison, Condition, Hit, Literal, RowAddress, RowFilter, Search, SearchStats};
+pub use table::{
+    Comparison, Condition, Hit, KnnBatch, Literal, PinOptions, Residency, RowAddress, RowFilter, Search, SearchStats,
+};

@@ -12,6 +12,7 @@ mod hybrid;
 mod load;
 mod measure;
 mod text;
+mod vector;
 
 use args::Args;
 use datafusion_superfile::{Location, Table};
@@ -35,6 +36,7 @@ async fn main() -> Result<()> {
     match args.command() {
         "load" => load::run(&args).await,
         "text" => text::run(&args).await,
+        "vector" => vector::run(&args).await,
         "hybrid" => hybrid::run(&args).await,
         "" => {
             eprintln!("`python3 benches/run.py` runs the benchmark");

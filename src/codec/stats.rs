@@ -36,6 +36,8 @@ pub struct SearchStats {
     pub blocks_read: Counter,
     /// Blocks of postings that score bounds or seeks passed over.
     pub blocks_skipped: Counter,
+    /// Files whose vectors were searched through a resident graph.
+    pub files_resident: Counter,
     /// Vector clusters whose codes were scanned.
     pub clusters_probed: Counter,
     /// Bytes of indexes read, from any cache or from the store.

@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::snapshot::Version;
-use super::{Snapshot, Table};
+use super::{Resident, Snapshot, Table};
 use crate::format::{TAIL_GUESS, Tail, open_tail};
 use crate::manifest::{FileEntry, FileId, Manifest, layout};
 use crate::storage::{Latest, Listed, Location, Stamp, Store, Stored};
@@ -21,6 +21,7 @@ pub(super) struct Shared {
     pub(super) store: Store,
     /// The location is one superfile, with no manifest.
     pub(super) is_lone: bool,
+    pub(super) resident: Resident,
     head: RwLock<Head>,
     opened_at: Instant,
     /// When the last check for commits began, in nanoseconds after `opened_at`; 0 if there was none.
@@ -39,7 +40,14 @@ impl Shared {
     pub(super) fn new(store: Store, is_lone: bool, manifest: Manifest, stamp: Option<Stamp>) -> Self {
         let version = Arc::new(Version::new(&store, is_lone, manifest, &[]));
         let head = RwLock::new(Head { version, stamp: stamp.map(Arc::new) });
-        Self { store, is_lone, head, opened_at: Instant::now(), checked_at: AtomicU64::new(0) }
+        Self {
+            store,
+            is_lone,
+            head,
+            opened_at: Instant::now(),
+            checked_at: AtomicU64::new(0),
+            resident: Resident::default(),
+        }
     }
 
     pub(super) fn head(&self) -> Head {

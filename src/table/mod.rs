@@ -32,7 +32,7 @@ pub use compact::Optimized;
 pub(crate) use data_file::{DataFile, OpenBlob, OpenFile};
 pub use history::VersionInfo;
 pub(crate) use search::*;
-pub use search::{Comparison, Condition, Literal, RowFilter, Search};
+pub use search::{Comparison, Condition, KnnBatch, Literal, PinOptions, Residency, RowFilter, Search};
 pub use snapshot::{FileInfo, Snapshot};
 pub use vacuum::{DEFAULT_RETENTION, Vacuumed};
 pub use verify::Problem;

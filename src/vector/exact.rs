@@ -77,7 +77,7 @@ impl<'a> Stored<'a> {
     }
 
     /// The numbers one by one: slow.
-    pub(super) fn values(self) -> impl Iterator<Item = f64> + 'a {
+    pub(crate) fn values(self) -> impl Iterator<Item = f64> + 'a {
         self.bytes.chunks_exact(self.element.size()).map(widen)
     }
 

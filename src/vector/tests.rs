@@ -50,7 +50,7 @@ pub(super) fn assert_misses(missed: usize, wanted: usize, k: usize, recall: f32)
 }
 
 /// An empty vector stands for NULL.
-fn array(vectors: &[Vec<f64>]) -> ArrayRef {
+pub(super) fn array(vectors: &[Vec<f64>]) -> ArrayRef {
     let dimensions = vectors.iter().map(Vec::len).max().unwrap_or(0).max(1);
     let values =
         vectors.iter().flat_map(|vector| vector.iter().copied().chain(std::iter::repeat(0.0)).take(dimensions));

@@ -20,6 +20,8 @@ pub use compare::{Comparison, Literal};
 pub(crate) use matches::{FileMatches, Reserve};
 pub(crate) use prepare::PreparedSearch;
 pub use request::{Condition, RowFilter, Search};
+pub(crate) use vector::Resident;
+pub use vector::{KnnBatch, PinOptions, Residency};
 
 use super::{Hit, SearchStats, Snapshot};
 use crate::Result;

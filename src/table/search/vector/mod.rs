@@ -3,20 +3,26 @@
 //! On an object store a search takes three rounds: the heads and directories of the files that routing
 //! leaves, then their codes, then the true vectors of the shortlist.
 
+mod batch;
+mod column;
+mod file_graph;
+mod resident;
+
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+pub use batch::KnnBatch;
+use column::{CHUNK_BYTES, VectorColumn};
 use futures::future::{try_join, try_join_all};
+pub(crate) use resident::Resident;
+pub use resident::{PinOptions, Residency};
 
 use crate::codec::{Bitmap, Region, TopK};
-use crate::format::{Column, FieldId, IndexMeta, IndexSettings};
+use crate::format::{Column, IndexMeta};
 use crate::storage::View;
 use crate::table::{DataFile, Hit, OpenFile, RowAddress, SearchStats, Snapshot};
-use crate::vector::{Element, Metric, Probe, Query, Shortlist, Stored, VectorIndex, VectorSummary, element_of};
+use crate::vector::{Probe, Query, Shortlist, VectorIndex, VectorSummary};
 use crate::{Error, Result};
 
-/// The most bytes of one file's true vectors that are held at once.
-const CHUNK_BYTES: usize = 8 << 20;
 /// The most bytes that files are asked for together.
 const WAVE_BYTES: u64 = 64 << 20;
 /// A shortlist that grows past this many rows is scored before more files are scanned.
@@ -24,72 +30,6 @@ const LONG_SHORTLIST: usize = 1 << 20;
 
 /// A file's place in the snapshot and the rows that may be returned from it; `None` allows all.
 pub(super) type Allowed = (u32, Option<Arc<Bitmap>>);
-
-/// A column that has a vector index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct VectorColumn {
-    field: FieldId,
-    metric: Metric,
-    element: Element,
-    /// Unknown in a list column that has held no vector yet.
-    dimensions: Option<u32>,
-}
-
-impl VectorColumn {
-    fn of(snapshot: &Snapshot, column: &Column) -> Option<Self> {
-        let Some(IndexSettings::Vector(settings)) = &column.index else { return None };
-        let element = element_of(column.field.data_type())?;
-        let mut this = Self { field: column.id, metric: settings.metric, element, dimensions: None };
-        this.dimensions = match column.field.data_type() {
-            DataType::FixedSizeList(_, len) => Some(*len as u32),
-            _ => snapshot
-                .files()
-                .iter()
-                .filter_map(|file| Some(this.meta(file)?.summary.dimensions))
-                .find(|&len| len > 0),
-        };
-        Some(this)
-    }
-
-    /// `None` if the file predates the column.
-    fn meta(self, file: &DataFile) -> Option<&IndexMeta<VectorSummary>> {
-        file.entry().meta.vectors.iter().find(|index| index.field == self.field)
-    }
-
-    fn row_bytes(self) -> usize {
-        self.dimensions.unwrap_or(1) as usize * self.element.size()
-    }
-
-    /// How many vectors make a chunk.
-    fn chunk_rows(self) -> usize {
-        (CHUNK_BYTES / self.row_bytes()).min(1 << 16)
-    }
-
-    /// Maps the vectors of these rows, which all have one, in one round of reads.
-    async fn map<T>(
-        self,
-        file: &OpenFile,
-        rows: &[u32],
-        stats: &SearchStats,
-        map: impl Fn(Stored<'_>) -> Result<T> + Sync,
-    ) -> Result<Vec<T>> {
-        let (directory, mut view) = (file.directory(), file.view());
-        let mapped = view.run(|source| {
-            if source.is_remote() {
-                rows.iter().for_each(|&row| directory.want_vector(source, self.field, row));
-                source.ready()?;
-            }
-            let read = |&row: &u32| {
-                Ok(Stored { element: self.element, bytes: directory.vector_bytes(source, self.field, row)? })
-            };
-            let vectors: Vec<Stored<'_>> = rows.iter().map(read).collect::<Result<_>>()?;
-            Stored::prefetched(&vectors).map(&map).collect()
-        });
-        let mapped = mapped.await;
-        stats.page_bytes_read.add(view.bytes_read());
-        mapped
-    }
-}
 
 /// A file that takes part in a search, opened.
 struct Opened<'a> {
@@ -145,8 +85,14 @@ impl VectorSearch {
             summary(*number).is_some_and(|summary| summary.rows > 0)
                 && allowed.as_ref().is_none_or(|rows| !rows.is_empty())
         };
-        let files: Vec<&Allowed> = files.iter().filter(has_rows).collect();
+        let mut files: Vec<&Allowed> = files.iter().filter(has_rows).collect();
         let mut top = TopK::new(k);
+        if recall < 1.0
+            && let Some(graph) = snapshot.table().resident_graph(snapshot, self.column)
+            && let Some(mut shortlist) = graph.search(snapshot, &self.query, &mut files, k, recall, stats)
+        {
+            self.rerank(snapshot, &mut shortlist, &mut top, stats).await?;
+        }
 
         // First the files that may beat a score which some file assures; then any that may beat the real cutoff.
         let (mut waiting, mut bound) = (Vec::with_capacity(files.len()), top.cutoff());
@@ -190,9 +136,7 @@ impl VectorSearch {
     ) -> Result<()> {
         let opening: Vec<_> =
             files.iter().map(|(number, allowed)| self.open(snapshot, *number, allowed.as_deref())).collect();
-        let mut opened: Vec<Opened<'_>> = try_join_all(opening).await?.into_iter().flatten().collect();
-        opened.sort_unstable_by_key(|file| file.number);
-        stats.files_searched.add(opened.len() as u64);
+        let opened: Vec<Opened<'_>> = try_join_all(opening).await?.into_iter().flatten().collect();
 
         let (mut steps, mut probed, mut probes) = (Vec::new(), Vec::new(), Vec::new());
         for file in &opened {
@@ -223,7 +167,7 @@ impl VectorSearch {
             (wave, steps) = steps.split_at(fits.count().max(1));
             self.scan_wave(wave, &mut shortlist, top, stats).await?;
             if steps.is_empty() || shortlist.len() > LONG_SHORTLIST {
-                self.rerank(&opened, &mut shortlist, top, stats).await?;
+                self.rerank(snapshot, &mut shortlist, top, stats).await?;
             }
         }
         Ok(())
@@ -276,26 +220,28 @@ impl VectorSearch {
         Ok(top.into_sorted())
     }
 
-    /// Scores shortlisted rows until none is left that could enter `top`. `opened` ascends by number.
+    /// Scores shortlisted rows until none is left that could enter `top`.
     async fn rerank(
         &self,
-        opened: &[Opened<'_>],
+        snapshot: &Snapshot,
         shortlist: &mut Shortlist,
         top: &mut TopK,
         stats: &SearchStats,
     ) -> Result<()> {
-        let remote = opened.iter().any(|file| file.data.is_remote());
+        let remote = snapshot.files().first().is_some_and(DataFile::is_remote);
         while let Some(batch) = shortlist.next_batch(top.cutoff(), remote) {
-            let rows: Vec<u32> = batch.iter().map(|address| address.row).collect();
-            let (mut rest, mut reads) = (rows.as_slice(), Vec::new());
-            for addresses in batch.chunk_by(|a, b| a.file == b.file) {
-                let file = &opened[opened.partition_point(|file| file.number < addresses[0].file)];
-                let rows = rest.split_off(..addresses.len()).unwrap_or_default();
-                reads.push(self.score(&file.file, file.number, rows, stats));
-            }
+            let reads: Vec<_> =
+                batch.chunk_by(|a, b| a.file == b.file).map(|rows| self.score_run(snapshot, rows, stats)).collect();
             try_join_all(reads).await?.into_iter().flatten().for_each(|hit| top.push(hit));
         }
         Ok(())
+    }
+
+    /// The exact scores of some rows of one file.
+    async fn score_run(&self, snapshot: &Snapshot, run: &[RowAddress], stats: &SearchStats) -> Result<Vec<Hit>> {
+        let (file, rows) = (run[0].file, run.iter().map(|address| address.row).collect::<Vec<u32>>());
+        let open = snapshot.files()[file as usize].open().await?;
+        Ok(self.score(&open, file, &rows, stats).await?.collect())
     }
 
     /// The exact scores of rows that all match.
