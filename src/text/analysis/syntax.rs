@@ -210,8 +210,11 @@ impl<'a> Parser<'a> {
         found
     }
 
+    #[inline]
     fn skip_spaces(&mut self) {
-        self.at = self.text.len() - self.rest().trim_start().len();
+        if !self.text.as_bytes().get(self.at).is_some_and(u8::is_ascii_graphic) {
+            self.at = self.text.len() - self.rest().trim_start().len();
+        }
     }
 
     fn sequence_ends(&mut self) -> bool {
@@ -219,10 +222,13 @@ impl<'a> Parser<'a> {
         matches!(self.rest().as_bytes().first(), None | Some(b')'))
     }
 
+    #[inline]
     fn next_operator(&mut self) -> Option<&'static str> {
         self.skip_spaces();
-        let stands_alone = |after: &str| after.chars().next().is_none_or(|c| c.is_whitespace() || "()\"".contains(c));
-        OPERATORS.into_iter().find(|operator| self.rest().strip_prefix(operator).is_some_and(stands_alone))
+        let first = *self.text.as_bytes().get(self.at)?;
+        let operator = OPERATORS.into_iter().find(|operator| operator.as_bytes()[0] == first)?;
+        let after = self.rest().strip_prefix(operator)?.chars().next();
+        after.is_none_or(|c| c.is_whitespace() || "()\"".contains(c)).then_some(operator)
     }
 
     /// Takes this operator if it is next, and checks that something follows it.
