@@ -11,6 +11,7 @@ mod args;
 mod hybrid;
 mod load;
 mod measure;
+mod take;
 mod text;
 mod vector;
 
@@ -37,6 +38,7 @@ async fn main() -> Result<()> {
         "load" => load::run(&args).await,
         "text" => text::run(&args).await,
         "vector" => vector::run(&args).await,
+        "take" => take::run(&args).await,
         "hybrid" => hybrid::run(&args).await,
         "" => {
             eprintln!("`python3 benches/run.py` runs the benchmark");
