@@ -34,9 +34,9 @@ def vector_panel(axes: Axes, suite: Suite) -> None:
     for engine, job in [(US, "resident"), *((engine, "search") for engine in suite.records)]:
         if records := suite.select(engine, job):
             label = f"{US}, resident" if job == "resident" else engine
-            style = "o--" if job == "resident" or engine.endswith("hnsw") else "o-"
+            style = "^--" if job == "resident" or engine.endswith("hnsw") else "o-"
             times, recalls = [mean_us(record) for record in records], [record["recall"] for record in records]
-            axes.plot(times, recalls, style, color=COLOURS[engine.split("-")[0]], markersize=4, label=label)
+            axes.plot(times, recalls, style, color=COLOURS[engine.split("-")[0]], markersize=5, label=label)
     axes.axhline(RECALL, color="#cccccc", zorder=0)
     axes.set(xscale="log", xlabel="µs for the top 10 (less is better)", ylabel="recall", ylim=(0.9, 1.002))
 

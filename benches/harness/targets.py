@@ -11,6 +11,7 @@ from .results import Record, Suite, mean_us, time_ratio
 Outcome = tuple[str, bool]
 """What was measured, and whether it meets the target."""
 
+GRAPHS, TABLES = ["faiss-hnsw", "infino-hnsw"], ["infino", "lance"]
 MEMORY_MB = 2000
 DEFAULT = f"recall={RECALL}"
 
@@ -58,11 +59,17 @@ def against_tantivy(suite: Suite) -> Outcome:
     return at_least(geometric_mean(ratios), 1)
 
 
+def reused(loads: dict[str, Record]) -> str:
+    """Load times from another run were not taken under the same conditions."""
+    peers = [peer for peer, load in loads.items() if load["earlier_run"]]
+    return f"; {' and '.join(peers)} loaded in an earlier run" if peers else ""
+
+
 def text_load(suite: Suite) -> Outcome:
     ours, loads = suite.one(US, "load")["seconds"], {peer: suite.one(peer, "load") for peer in suite.peers("load")}
     seconds, peer = min((load["seconds"], peer) for peer, load in loads.items())
     unmerged = min(load.get("unmerged_seconds") or load["seconds"] for load in loads.values())
-    return at_least(seconds / ours, 2, f"{peer}; {times(unmerged / ours)} if peers skip merging")
+    return at_least(seconds / ours, 2, f"{peer}; {times(unmerged / ours)} if peers skip merging{reused(loads)}")
 
 
 def memory(suite: Suite, job: str) -> Outcome:
@@ -85,13 +92,14 @@ def vector_lead(suite: Suite, peers: list[str], least: float, job: str = "search
 
 def vector_load(suite: Suite) -> Outcome:
     ours, faiss = suite.one(US, "load")["seconds"], suite.one("faiss", "load")
-    return at_least(faiss["in_memory_seconds"] / ours, 2, f"{times(faiss['seconds'] / ours)} from file to file")
+    note = f"{times(faiss['seconds'] / ours)} from file to file{reused({'faiss': faiss})}"
+    return at_least(faiss["in_memory_seconds"] / ours, 2, note)
 
 
 def graph_build(suite: Suite) -> Outcome:
-    loads = [suite.one(peer, "load") for peer in suite.peers("load", ["faiss-hnsw", "infino-hnsw"])]
-    fastest = min(load.get("in_memory_seconds") or load["seconds"] for load in loads)
-    return at_least(fastest / suite.one(US, "resident_build")["seconds"], 1)
+    loads = {peer: suite.one(peer, "load") for peer in suite.peers("load", GRAPHS)}
+    fastest, peer = min((load.get("in_memory_seconds") or load["seconds"], peer) for peer, load in loads.items())
+    return at_least(fastest / suite.one(US, "resident_build")["seconds"], 1, peer + reused(loads))
 
 
 def vector_index_size(suite: Suite) -> Outcome:
@@ -161,7 +169,6 @@ def remote(kind: str, most_mb: int, lead: int) -> list[Target]:
 
 
 LOAD_MEMORY = Target("memory while loading", "under 2 GB", partial(memory, job="load"))
-GRAPHS, TABLES = ["faiss-hnsw", "infino-hnsw"], ["infino", "lance"]
 
 # By the first word of a suite's name.
 TARGETS: dict[str, list[Target]] = {

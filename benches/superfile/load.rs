@@ -39,7 +39,7 @@ pub async fn run(args: &Args) -> Result<()> {
     let batches_per_append = rows_per_append.div_ceil(most_rows);
     let mut batches = input.with_batch_size(rows_per_append.div_ceil(batches_per_append)).build()?.peekable();
 
-    let table = Table::create(args.location()?, definition).await?;
+    let table = Table::create(args.location()?, definition).await?.with_auto_compact(false);
     while batches.peek().is_some() {
         table.append(stream::iter(batches.by_ref().take(batches_per_append)).err_into()).await?;
     }

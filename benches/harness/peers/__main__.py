@@ -9,7 +9,7 @@ import itertools
 import json
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -66,12 +66,21 @@ def vector(peer: Any, args: Namespace) -> None:
     table = peer(args.table)
     probes, truth = list(matrix(pq.read_table(args.probes))), read_json(args.truth)
 
+    def recall_of(found: list[Iterable[int]], case: str | None) -> float:
+        pairs = zip(found, truth[case or "none"], strict=False)
+        return fmean(min(len(set(ids) & set(true)), K) / min(len(true), K) for ids, true in pairs)
+
     def sweep(job: str, case: str | None, settings: Settings, enough: float) -> None:
         for name, search in settings.items():
             timing = latency(args.pass_seconds, probes, search)
-            pairs = zip(timing.outputs, truth[case or "none"], strict=False)
-            recall = fmean(min(len(set(found) & set(true)), K) / min(len(true), K) for found, true in pairs)
-            timing.emit(job, case or name, recall=recall)
+            found = timing.outputs
+            # Near the recall of the comparison a small error moves the ratio, so go on, untimed.
+            if recall_of(found, case) > RECALL - 0.02:
+                deadline = time.perf_counter() + 3 * args.pass_seconds
+                while len(found) < len(probes) and time.perf_counter() < deadline:
+                    found.append(search(probes[len(found)]))
+            recall = recall_of(found, case)
+            timing.emit(job, case or name, recall=recall, probes=len(found))
             if recall >= enough:
                 return
 
