@@ -24,6 +24,11 @@ mod sql;
 
 pub use error::{Error, Result};
 
+#[cfg(feature = "sql")]
+pub use sql::{SuperfileProvider, bm25_match, knn, register, scored_table};
+
+pub use codec::Counter;
+
 pub use text::{Mode, TextSettings};
 
 pub use vector::{Metric, VectorSettings};

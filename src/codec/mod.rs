@@ -12,6 +12,6 @@ pub(crate) use bitmap::Bitmap;
 pub(crate) use bytes::{ByteReader, put_varint};
 pub(crate) use checksum::checksum;
 pub(crate) use source::{BuiltIndex, Region, Source};
-pub use stats::SearchStats;
+pub use stats::{Counter, SearchStats};
 pub(crate) use top_k::TopK;
 pub use top_k::{Hit, RowAddress};

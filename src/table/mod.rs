@@ -95,6 +95,11 @@ impl Table {
             && self.location() == other.location()
     }
 
+    #[cfg(feature = "sql")]
+    pub(crate) fn is_local(&self) -> bool {
+        !self.store().is_remote()
+    }
+
     pub(crate) fn target_file_bytes(&self) -> Option<u64> {
         self.target_file_bytes
     }

@@ -22,7 +22,9 @@ impl PreparedSearch {
             return Ok(Vec::new());
         }
         // The commonest search has no future of its own to allocate, and keeps this one small.
-        if let (Node::Is(Leaf::Text(number), true), 1) = (&self.root, self.sides.len()) {
+        if let (Node::Is(leaf @ Leaf::Text(number), true), [(side, _)]) = (&self.root, &self.sides[..])
+            && leaf == side
+        {
             return self.best_text(&self.texts[*number], &Node::TRUE, k, stats).await;
         }
         Box::pin(self.best_of_any_search(k, stats)).await

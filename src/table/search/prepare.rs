@@ -131,6 +131,11 @@ impl PreparedSearch {
         let (snapshot, definition) = (&self.snapshot, self.snapshot.definition());
         let (leaf, boost) = match condition {
             Condition::Not(inner) => return self.node(inner, !value, depth + 1, lookups),
+            Condition::Unscored(inner) => {
+                let (sides, node) = (self.sides.len(), self.node(inner, value, depth + 1, lookups));
+                self.sides.truncate(sides);
+                return node;
+            }
             Condition::And(inner) | Condition::Or(inner) => {
                 let nodes = inner.iter().map(|inner| self.node(inner, value, depth + 1, lookups));
                 return Ok(Node::join(

@@ -69,6 +69,8 @@ pub enum Condition {
     Or(Vec<Condition>),
     /// The opposite.
     Not(Box<Condition>),
+    /// The same rows, with no part in the score.
+    Unscored(Box<Condition>),
 }
 
 impl Condition {
