@@ -231,7 +231,13 @@ impl Directory {
         last_pages.map(|page| leaf.row_ends[page]).collect()
     }
 
-    pub(super) fn rows(&self) -> u32 {
+    /// Where the last page ends. The indexes start in the next block.
+    pub(crate) fn pages_end(&self) -> u64 {
+        let last_pages = self.columns.iter().flat_map(|column| &column.leaves).filter_map(|leaf| leaf.places.last());
+        last_pages.map(|page| page.offset + u64::from(page.len)).max().unwrap_or(0)
+    }
+
+    pub(crate) fn rows(&self) -> u32 {
         self.rows
     }
 

@@ -1,6 +1,7 @@
 //! Changing a table's columns and indexes.
 
 use arrow::datatypes::Field;
+use futures::FutureExt;
 
 use super::Table;
 use super::commit::{Edit, Transaction};
@@ -41,20 +42,13 @@ impl Table {
 
     async fn alter(&self, operation: Operation, redefine: Redefine<'_>) -> Result<()> {
         let mut transaction = Transaction::begin(self).await?;
-        let altered = async {
-            loop {
-                let read = transaction.base();
-                match Box::pin(alter_once(&mut transaction, operation, redefine)).await {
-                    Ok(true) => return Ok(()),
-                    Ok(false) => {}
-                    Err(error) => transaction.excuse(error, &read).await?,
-                }
-                transaction.discard().await;
-                transaction.lost().await?;
+        loop {
+            let read = transaction.base();
+            let run = alter_once(&mut transaction, operation, redefine).boxed().await;
+            if transaction.settle(run.map(|done| done.then_some(())), &read).await?.is_some() {
+                return Ok(());
             }
-        };
-        let altered = altered.await;
-        transaction.finish(altered).await
+        }
     }
 }
 

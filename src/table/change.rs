@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use futures::{Stream, StreamExt};
+use arrow::array::{Int64Array, RecordBatch};
+use futures::{FutureExt, Stream, StreamExt};
 
 use super::commit::Transaction;
 use super::head::Shared;
-use super::unique::{addresses, in_order};
+use super::unique::in_order;
 use super::write::{Removal, Tolerates, Write};
-use super::{Batches, KeyKind, PreparedSearch, RowAddress, Search, SearchStats, Snapshot, Table};
+use super::{Batches, KeyKind, RowAddress, Search, Snapshot, Table};
 use crate::format::Definition;
 use crate::manifest::{Manifest, Operation, layout};
 use crate::storage::{Latest, Location};
@@ -22,7 +22,7 @@ const STRICT_RUNS: u32 = 3;
 #[derive(Default)]
 pub struct Change {
     removal: Removal,
-    ids: Vec<ArrayRef>,
+    ids: Vec<Box<dyn FnOnce() -> Int64Array + Send>>,
     added: Option<Batches<'static>>,
 }
 
@@ -44,8 +44,14 @@ impl Change {
     }
 
     /// Deletes the rows with these values of `_id`.
-    pub fn deleting_ids(mut self, ids: Int64Array) -> Self {
-        self.ids.push(std::sync::Arc::new(Int64Array::from_iter_values(ids.iter().flatten())));
+    pub fn deleting_ids(self, ids: Int64Array) -> Self {
+        self.deleting_ids_after(|| ids)
+    }
+
+    /// Like [`Self::deleting_ids`], but asks for the ids once the rows to add have been read to their
+    /// end. So one pass over a query can give both.
+    pub fn deleting_ids_after(mut self, ids: impl FnOnce() -> Int64Array + Send + 'static) -> Self {
+        self.ids.push(Box::new(ids));
         self
     }
 
@@ -77,13 +83,15 @@ impl Change {
         if let Some(row) = self.removal.rows.iter().find(|row| !exists(row)) {
             return Err(Error::invalid(format_args!("{row:?} is not a row of version {}", read.version())));
         }
-        for ids in self.ids {
-            self.removal.rows.extend(read.find_keys(KeyKind::RowId, &[ids]).await?);
-        }
-        self.removal.rows = read.only_live(in_order(self.removal.rows)).await?;
+        let mut rows = std::mem::take(&mut self.removal.rows);
         let names_its_rows = !self.removal.everything && !self.removal.same_keys;
         let tolerates = if runs > STRICT_RUNS && names_its_rows { Tolerates::Appends } else { Tolerates::Upkeep };
-        Write::prepare(transaction, operation, tolerates, self.removal, self.added).await
+        let mut write = Write::prepare(transaction, operation, tolerates, self.removal, self.added).await?;
+        for ids in self.ids {
+            rows.extend(read.find_keys(KeyKind::RowId, &[std::sync::Arc::new(ids())]).await?);
+        }
+        write.removal.rows = read.only_live(in_order(rows)).await?;
+        Ok(write)
     }
 }
 
@@ -173,17 +181,7 @@ impl Table {
             ));
         }
         let select = |snapshot: Snapshot| async move {
-            let (stats, mut change) = (SearchStats::default(), Change::default());
-            let prepared = PreparedSearch::new(&snapshot, search, &stats).await?;
-            let (prepared, stats) = (&prepared, &stats);
-            let matches = futures::stream::iter(prepared.files().to_vec()).map(|file| async move {
-                prepared.file_matches(file, false, &|_| Ok(()), stats).await.map(|found| addresses(file, found.rows))
-            });
-            let mut matches = matches.buffered(16).boxed();
-            while let Some(rows) = matches.next().await {
-                change = change.deleting(rows?);
-            }
-            Ok(change)
+            Ok(Change::default().deleting(snapshot.matches(search).await?.into_iter().map(|hit| hit.address)))
         };
         Ok(self.change(Operation::Delete, select).await?.deleted)
     }
@@ -197,41 +195,32 @@ impl Table {
         Plan: Future<Output = Result<Change>>,
     {
         let mut transaction = Transaction::begin(self).await?;
-        let changed = async {
-            let mut runs = 0;
-            loop {
-                runs += 1;
-                let read = transaction.base();
-                let planned = plan(self.snapshot_of(read.state.clone())).await;
-                let run =
-                    async { planned?.prepare(&transaction, operation, runs).await?.commit(&mut transaction).await };
-                match Box::pin(run).await {
-                    Ok(Some(changed)) => return Ok(changed),
-                    Ok(None) => {}
-                    Err(error) => transaction.excuse(error, &read).await?,
-                }
-                transaction.discard().await;
-                transaction.lost().await?;
+        let mut runs = 0;
+        loop {
+            runs += 1;
+            let read = transaction.base();
+            let planned = plan(self.snapshot_of(read.state.clone())).await;
+            let run = async { planned?.prepare(&transaction, operation, runs).await?.commit(&mut transaction).await };
+            let run = run.boxed().await;
+            if let Some(changed) = transaction.settle(run, &read).await? {
+                return Ok(self.after_write(changed).await);
             }
-        };
-        let changed = changed.await;
-        self.after_write(transaction, changed).await
+        }
     }
 
     /// A write that does not look at the table's rows.
     async fn write(&self, operation: Operation, removal: Removal, rows: Option<Batches<'_>>) -> Result<Changed> {
         let mut transaction = Transaction::begin(self).await?;
         let changed = write_once(&mut transaction, operation, removal, rows).await;
-        self.after_write(transaction, changed).await
+        Ok(self.after_write(transaction.finish(changed).await?).await)
     }
 
-    async fn after_write(&self, transaction: Transaction, changed: Result<Changed>) -> Result<Changed> {
-        let changed = transaction.finish(changed).await?;
+    async fn after_write(&self, changed: Changed) -> Changed {
         if self.auto_compact && changed.added > 0 {
             // The write is committed whatever happens here, and the next one tries again.
-            let _ = Box::pin(self.compact_small_files()).await;
+            let _ = self.compact_small_files().boxed().await;
         }
-        Ok(changed)
+        changed
     }
 }
 

@@ -37,7 +37,7 @@ pub(super) struct Edit {
     pub(super) deleted: Vec<RowAddress>,
 }
 
-/// One write, from its first upload to its commit or its failure. End it with [`Self::finish`].
+/// One write, from its first upload to its commit or its failure. End it with [`Self::settle`] or [`Self::finish`].
 pub(super) struct Transaction {
     /// Records its uploads.
     table: Table,
@@ -124,6 +124,7 @@ impl Transaction {
         (self.analyzed, self.terms) = Default::default();
     }
 
+    /// Makes the commit ignore the term runs of its base.
     pub(super) fn rebuild_term_runs(&mut self) {
         self.rebuilds_terms = true;
     }
@@ -277,6 +278,20 @@ impl Transaction {
         self.forget_terms();
         let names = self.table.uploads.iter().flat_map(|uploads| uploads.take_names()).collect();
         self.table.store().remove(names).await.is_ok()
+    }
+
+    /// Cleans up after one run of work that began on `read`. A run that gave `None`, or that a vacuum
+    /// spoiled, gives `None` here: it is to be run again on the new base.
+    pub(super) async fn settle<T>(&mut self, run: Result<Option<T>>, read: &Snapshot) -> Result<Option<T>> {
+        let run = match run {
+            Err(error) => self.excuse(error, read).await.map(|()| None),
+            done => done,
+        };
+        self.discard().await;
+        if let Ok(None) = run {
+            self.lost().await?;
+        }
+        run
     }
 
     pub(super) async fn finish<T>(mut self, result: Result<T>) -> Result<T> {

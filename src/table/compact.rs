@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use futures::FutureExt;
+
 use super::commit::{Edit, Transaction};
 use super::rewrite::rewrite_files;
 use super::unique::{addresses, in_order};
 use super::{KeyKind, RowAddress, Snapshot, Table};
+use crate::Result;
 use crate::codec::Bitmap;
 use crate::format::{Definition, FileLimits};
 use crate::manifest::{FileEntry, FileId, Operation};
-use crate::{Error, Result};
 
 /// Files whose row counts have the same number of digits are merged once there are this many. So
 /// a row is rewritten once for each digit of the table's size, and few files have each size.
@@ -120,20 +122,13 @@ impl Table {
     /// damaged indexes, in one commit. Other writers carry on meanwhile. With nothing to do, writes nothing.
     pub async fn optimize(&self) -> Result<Optimized> {
         let mut transaction = Transaction::begin(self).await?;
-        let optimized = async {
-            loop {
-                let read = transaction.base();
-                match Box::pin(optimize_once(&mut transaction)).await {
-                    Ok(Some(optimized)) => return Ok(optimized),
-                    Ok(None) => {}
-                    Err(error) => transaction.excuse(error, &read).await?,
-                }
-                transaction.discard().await;
-                transaction.lost().await?;
+        loop {
+            let read = transaction.base();
+            let run = optimize_once(&mut transaction).boxed().await;
+            if let Some(optimized) = transaction.settle(run, &read).await? {
+                return Ok(optimized);
             }
-        };
-        let optimized = optimized.await;
-        transaction.finish(optimized).await
+        }
     }
 
     /// Merges the files of each tier that is full. Makes no request if none is.

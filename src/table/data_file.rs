@@ -96,6 +96,9 @@ impl DataFile {
     async fn open_directory(&self) -> Result<Arc<OpenFile>> {
         let piece = self.entry().meta.directory;
         let directory = self.object().parsed(piece, Directory::open, Directory::resident_bytes).await?;
+        if directory.rows() != self.entry().meta.rows {
+            return Err(Error::corrupt("it has another number of rows than the manifest says").in_file(self.path()));
+        }
         let blocks = self.object().blocks(piece.offset, directory.block_checksums().clone())?;
         Ok(self.object().keep(&self.0.parts.open, Arc::new(OpenFile { directory, blocks })))
     }

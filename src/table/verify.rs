@@ -8,8 +8,8 @@ use futures::StreamExt;
 use super::data_file::StoredBlob;
 use super::snapshot::Version;
 use super::{DataFile, Snapshot, Table};
-use crate::format::{FieldId, Piece, parquet_metadata};
-use crate::manifest::{Blob, Manifest, TermRuns};
+use crate::format::{CHECKSUM_BLOCK, parquet_metadata};
+use crate::manifest::{Blob, Manifest};
 use crate::storage::View;
 use crate::{Error, Result};
 
@@ -72,37 +72,22 @@ impl Snapshot {
                 problems.push(problem);
                 continue;
             }
-            let (meta, mut start) = (&file.entry().meta, 0);
+            let meta = &file.entry().meta;
             let footer = file.tail().await.and_then(|tail| parquet_metadata(meta, tail));
             problems.extend(problem(footer.map_err(|error| error.in_file(file.path())), "the Parquet footer")?);
-            for (field, body, head) in indexes(&file) {
-                problems.extend(problem(read_blocks(&file, start..body.start).await, "the rows or their key index")?);
-                let name = self.definition().column_by_id(field).map_or("a dropped column", |column| column.name());
-                let part = format!("the index of {name}, which OPTIMIZE rebuilds");
-                start = body.end.max(head.range().end);
-                problems.extend(problem(read_index(&file, body, head).await, &part)?);
-            }
-            problems.extend(problem(
-                read_blocks(&file, start..meta.directory.offset).await,
-                "the rows or their key index",
-            )?);
+            let pages = file.open().await?.directory().pages_end().next_multiple_of(CHECKSUM_BLOCK);
+            problems.extend(problem(read_blocks(&file, 0..pages.min(meta.directory.offset)).await, "the rows")?);
+            problems.extend(problem(read_indexes(&file).await, "an index, which OPTIMIZE rebuilds")?);
         }
         for blob in self.term_runs().blobs() {
             problems.extend(problem(self.read_blob(blob).await, "the term statistics, which OPTIMIZE rebuilds")?);
         }
-        // Neighbouring parts share a block.
-        problems.dedup_by(|a, b| a.path == b.path && a.detail.split(": ").last() == b.detail.split(": ").last());
         Ok(problems)
     }
 
     pub(super) async fn has_damaged_index(&self, position: u32) -> Result<bool> {
         let file = self.reopened(position as usize);
-        for (_, body, head) in indexes(&file) {
-            if problem(read_index(&file, body, head).await, "")?.is_some() {
-                return Ok(true);
-            }
-        }
-        Ok(file.entry().meta.check_analyzer(file.path()).is_err())
+        Ok(!file.entry().meta.has_current_analyzer() || problem(read_indexes(&file).await, "")?.is_some())
     }
 
     pub(super) async fn has_damaged_term_runs(&self) -> Result<bool> {
@@ -128,19 +113,10 @@ impl Snapshot {
     }
 }
 
-/// The column, body and head of each of a file's indexes, in the order that they lie in.
-fn indexes(file: &DataFile) -> Vec<(FieldId, Range<u64>, Piece)> {
-    let meta = &file.entry().meta;
-    let text = meta.text.iter().map(|index| (index.field, index.body.clone(), index.head));
-    let mut indexes: Vec<_> =
-        text.chain(meta.vectors.iter().map(|index| (index.field, index.body.clone(), index.head))).collect();
-    indexes.sort_by_key(|(_, body, _)| body.start);
-    indexes
-}
-
-async fn read_index(file: &DataFile, body: Range<u64>, head: Piece) -> Result<()> {
-    file.object().piece(head).await?;
-    read_blocks(file, body).await
+/// The text, vector and key indexes, heads included, lie between the pages and the directory.
+async fn read_indexes(file: &DataFile) -> Result<()> {
+    let start = file.open().await?.directory().pages_end().next_multiple_of(CHECKSUM_BLOCK);
+    read_blocks(file, start..file.entry().meta.directory.offset).await
 }
 
 async fn read_blocks(file: &DataFile, range: Range<u64>) -> Result<()> {

@@ -40,7 +40,7 @@ pub(super) struct Write {
     operation: Operation,
     read: Snapshot,
     tolerates: Tolerates,
-    removal: Removal,
+    pub(super) removal: Removal,
     added: Added,
 }
 
