@@ -11,6 +11,7 @@ use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::key_index::KeyIndex;
+use super::sequence::Sequence;
 use super::{CHECKSUM_BLOCK, FORMAT_VERSION, FieldId, KeyKind};
 use crate::codec::{ByteReader, put_varint};
 use crate::{Error, Result};
@@ -72,7 +73,7 @@ impl<'a> Rows<'a> {
 /// How a column's pages are laid out, which decides who decodes them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Layout {
-    /// Uncompressed values of 4 or 8 bytes, which end the page.
+    /// Uncompressed values of 4 or 8 bytes, which end the page; or a sequence.
     Fixed,
     /// Strings or binaries: LZ4 pages of plain values, or a small dictionary.
     Bytes,
@@ -132,6 +133,8 @@ pub(super) struct Chunk {
     pub(super) dictionary_len: u32,
     pub(super) compressed: bool,
     pub(super) has_nulls: bool,
+    /// The chunk's values, if they are a sequence.
+    pub(super) sequence: Option<Sequence>,
 }
 
 impl Chunk {

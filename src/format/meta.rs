@@ -119,6 +119,8 @@ const FILE_MEMORY: u64 = 768 << 20;
 const MAX_FILE_ROWS: u32 = 1 << 24;
 /// Key codes for both key indexes, and the space to sort one.
 const KEY_BYTES_PER_ROW: u64 = 40;
+/// What building a vector index takes for a row, whatever its dimensions.
+const VECTOR_BYTES_PER_ROW: u64 = 100;
 
 impl FileLimits {
     /// The default limits, with the user's target for a file's size if there is one.
@@ -167,5 +169,6 @@ impl FileLimits {
 
 /// About the memory that indexing a file takes, given the size of its indexed values.
 pub(super) fn index_memory(rows: u32, text_bytes: u64, vector_bytes: u64) -> u64 {
-    u64::from(rows) * KEY_BYTES_PER_ROW + text_bytes * 3 + vector_bytes + vector_bytes / 4
+    let row_bytes = KEY_BYTES_PER_ROW + if vector_bytes > 0 { VECTOR_BYTES_PER_ROW } else { 0 };
+    u64::from(rows) * row_bytes + text_bytes * 3 + vector_bytes + vector_bytes / 4
 }

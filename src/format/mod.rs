@@ -16,6 +16,7 @@ mod ordered;
 mod ranges;
 mod read;
 mod runs;
+mod sequence;
 #[cfg(test)]
 mod tests;
 mod types;

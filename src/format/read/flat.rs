@@ -5,10 +5,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::BooleanBufferBuilder;
 use arrow::array::{
-    ArrayData, ArrayRef, FixedSizeListArray, LargeBinaryArray, LargeStringArray, UInt32Array, make_array,
-    new_null_array,
+    ArrayData, ArrayRef, BooleanBufferBuilder, FixedSizeListArray, LargeBinaryArray, LargeStringArray, UInt32Array,
+    make_array, new_null_array,
 };
 use arrow::buffer::{MutableBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast_with_options, take};
@@ -16,7 +15,7 @@ use arrow::datatypes::DataType;
 
 use super::Slots;
 use super::page::{Body, RawPage};
-use crate::codec::Source;
+use crate::codec::{ByteReader, Source};
 use crate::format::directory::{ColumnPages, Layout, Leaf};
 use crate::format::runs::Run;
 use crate::format::{Column, Rows};
@@ -24,6 +23,8 @@ use crate::{Error, Result};
 
 /// From this many rows on, a chunk's dictionary is decoded once and indexed, not copied from.
 const MANY_ROWS: usize = 512;
+/// The most memory that is reserved on the directory's word alone.
+const MAX_RESERVED_BYTES: usize = 256 << 20;
 
 /// Which of the rows read so far have a value.
 struct Presence {
@@ -130,10 +131,14 @@ pub(super) fn read_fixed(
 ) -> Result<ArrayRef> {
     let slots = Slots::of(&pages.layout, column).ok_or_else(|| mismatch(column))?;
     let leaf = &pages.leaves[0];
-    let stored: u64 = leaf.pages_of(rows).map(|(page, _)| page.bytes.end - page.bytes.start).sum();
-    let mut bytes = MutableBuffer::new(rows.len().saturating_mul(slots.width).min(stored as usize));
+    let mut bytes = MutableBuffer::new(rows.len().saturating_mul(slots.width).min(MAX_RESERVED_BYTES));
     let (mut presence, mut level_bytes) = (Presence::new(), Vec::new());
     for (page, part) in leaf.pages_of(rows) {
+        if let (Some(sequence), Layout::Fixed) = (page.chunk.sequence, &pages.layout) {
+            presence.append(Run::Repeated(1), 0..part.len());
+            part.spans(0).for_each(|span| sequence.read(&mut bytes, span, slots.width));
+            continue;
+        }
         if slots.addresses(&page) {
             for span in part.spans(0) {
                 let range = slots.bytes_of(&page, span.clone())?;
@@ -201,7 +206,7 @@ impl Entries {
 
 fn read_dictionary(page: &[u8]) -> Result<Vec<&[u8]>> {
     let page = RawPage::parse(page, false)?;
-    let mut reader = crate::codec::ByteReader::new(page.stored());
+    let mut reader = ByteReader::new(page.stored());
     let entry = |_| {
         let len = u32::from_le_bytes(reader.arrays(1)?[0]);
         reader.take(len as usize)

@@ -22,7 +22,7 @@ impl Directory {
         let slots = Slots::of(&pages.layout, column);
         for leaf in &pages.leaves {
             let mut last_chunk = None;
-            for (page, part) in leaf.pages_of(rows) {
+            for (page, part) in leaf.pages_of(rows).filter(|(page, _)| page.chunk.sequence.is_none()) {
                 if let Some(slots) = slots.filter(|slots| slots.addresses(&page)) {
                     let ranges = part.spans(0).filter_map(|span| slots.bytes_of(&page, span).ok());
                     ranges.filter(|range| !range.is_empty()).for_each(|range| source.want(range));

@@ -129,12 +129,18 @@ pub(super) fn random(rng: &mut Rng, data_type: &DataType, rows: usize, nullable:
     }
 }
 
-/// Any bits, so NaN and the extremes too; small ones where a type has a precision to keep to.
+/// Any bits, so NaN and the extremes too; small ones where a type has a precision to keep to; or a sequence.
 fn random_numbers(rng: &mut Rng, data_type: &DataType, rows: usize, nulls: Option<NullBuffer>) -> ArrayRef {
     let width = data_type.primitive_width().unwrap();
     let significant = if data_type.is_decimal() || rng.bool() { width.min(3) } else { width };
     let mut bytes = MutableBuffer::from_len_zeroed(rows * width);
-    for value in bytes.chunks_mut(width) {
+    let (origin, step) = (i128::from(rng.i64(..) >> rng.u32(..64)), i128::from(rng.i32(..) >> rng.u32(..32)));
+    let sequence_rows = if width == significant && rng.bool() { rng.usize(..=2 * rows) } else { 0 };
+    for (row, value) in bytes.chunks_mut(width).enumerate() {
+        if row < sequence_rows {
+            value.copy_from_slice(&(origin + row as i128 * step).to_le_bytes()[..width]);
+            continue;
+        }
         value.fill(if rng.bool() { 0 } else { 255 });
         if rng.u8(..16) > 0 {
             rng.fill(&mut value[..significant]);

@@ -31,9 +31,10 @@ fn every_type_reads_back_by_both_readers() {
             concat_batches(&schema, &reader.build().unwrap().map(Result::unwrap).collect::<Vec<_>>()).unwrap();
         assert_eq!(schema.fields().last().unwrap().metadata()["PARQUET:field_id"], "0");
 
-        for (at, column) in definition.columns().iter().enumerate() {
+        let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(100..100 + count as i64));
+        for (at, column) in definition.stored_columns().enumerate() {
             let context = format!("seed {seed}, column {at}");
-            assert_same(standard.column(at), batch.column(at), &context);
+            assert_same(standard.column(at), batch.columns().get(at).unwrap_or(&ids), &context);
             let start = rng.u32(..count as u32);
             let range = start..rng.u32(start..=count as u32);
             let (share, crowd) = (rng.f32(), rng.u32(..count as u32));
@@ -130,10 +131,16 @@ fn a_value_costs_one_small_page_even_beside_a_large_one() {
     let (definition, file) = one_column(StringArray::from_iter_values(values));
     let cost = |column, row| file.remotely(|source| file.directory.read(source, column, &Rows::Picked(&[row]))).2;
     for row in [0, 1499, 1501, 2999] {
-        assert!(cost(&definition.columns()[0], row) < 9 << 10);
-        assert_eq!(cost(definition.row_id_column(), row), 8);
+        assert!(cost(&definition.columns()[0], row) < 17 << 10);
     }
     assert!(cost(&definition.columns()[0], 1500) < (1 << 20) + (9 << 10));
+}
+
+#[test]
+fn an_id_costs_eight_bytes_and_nothing_in_a_sequence() {
+    let (definition, file) = one_column(Int64Array::from_iter_values((0..3000).map(|row| row * row)));
+    let cost = |column| file.remotely(|source| file.directory.read(source, column, &Rows::Picked(&[1234]))).2;
+    assert_eq!((cost(&definition.columns()[0]), cost(definition.row_id_column())), (8, 0));
 }
 
 #[test]

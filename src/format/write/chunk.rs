@@ -21,6 +21,7 @@ use super::{flat, vectors};
 use crate::Result;
 use crate::format::directory::{Chunk, Layout, StoredChunk};
 use crate::format::ranges::Bounds;
+use crate::format::sequence::Sequence;
 use crate::format::types::column_schema;
 use crate::format::{Column, OrderedValues, is_scalar};
 
@@ -33,7 +34,7 @@ pub(super) struct EncodedColumn {
 }
 
 pub(super) enum EncodedLeaf {
-    Ours { bytes: Bytes, close: ColumnCloseResult, has_nulls: bool },
+    Ours { bytes: Bytes, close: ColumnCloseResult, has_nulls: bool, sequence: Option<Sequence> },
     Other(ArrowColumnChunk),
 }
 
@@ -75,15 +76,17 @@ fn encode_other(schema: &SchemaDescriptor, column: &Column, array: &ArrayRef) ->
 }
 
 impl EncodedLeaf {
-    /// Adds the chunk to a row group at `offset`, which it advances, and describes it for the directory.
+    /// Adds the chunk to the row group that starts at `first_row`, and describes it for the directory.
+    /// It goes to `offset`, which is advanced.
     pub(super) fn append_to(
         self,
         row_group: &mut SerializedRowGroupWriter<'_, Sink>,
         offset: &mut u64,
+        first_row: u32,
     ) -> Result<StoredChunk> {
-        let (close, has_nulls) = match &self {
-            Self::Ours { close, has_nulls, .. } => (close, *has_nulls),
-            Self::Other(chunk) => (chunk.close(), true),
+        let (close, has_nulls, sequence) = match &self {
+            Self::Ours { close, has_nulls, sequence, .. } => (close, *has_nulls, *sequence),
+            Self::Other(chunk) => (chunk.close(), true, None),
         };
         let locations = close.offset_index.as_ref().map_or(&[][..], |index| index.page_locations());
         let ends = locations.iter().skip(1).map(|page| page.first_row_index).chain([close.rows_written as i64]);
@@ -92,7 +95,8 @@ impl EncodedLeaf {
             .collect();
         let dictionary_len = close.metadata.data_page_offset() as u32;
         let compressed = close.metadata.compression() != Compression::UNCOMPRESSED;
-        let chunk = Chunk { offset: *offset, dictionary_len, compressed, has_nulls };
+        let sequence = sequence.map(|sequence| sequence.starting_at(first_row));
+        let chunk = Chunk { offset: *offset, dictionary_len, compressed, has_nulls, sequence };
         *offset += close.metadata.compressed_size() as u64;
         match self {
             Self::Ours { bytes, close, .. } => row_group.append_column(&bytes, close)?,
@@ -117,6 +121,8 @@ pub(super) struct OurChunk {
     pub(super) compression: Compression,
     /// The plain values of a dictionary, and their count.
     pub(super) dictionary: Option<(Vec<u8>, usize)>,
+    /// What the pages hold, if that is not plain values or indexes into the dictionary.
+    pub(super) sequence: Option<Sequence>,
     pub(super) pages: Vec<PageBody>,
     pub(super) has_nulls: bool,
     pub(super) statistics: Option<Statistics>,
@@ -142,6 +148,10 @@ impl OurChunk {
             metadata = metadata.set_dictionary_page_offset(Some(0));
             encoding = Encoding::RLE_DICTIONARY;
             encodings.push(encoding);
+        }
+        if self.sequence.is_some() {
+            encoding = Encoding::DELTA_BINARY_PACKED;
+            encodings[0] = encoding;
         }
         metadata = metadata.set_data_page_offset(uncompressed as i64);
         let mut offsets = OffsetIndexBuilder::new();
@@ -177,6 +187,6 @@ impl OurChunk {
             column_index: self.column_index,
             offset_index: Some(offsets.build()),
         };
-        Ok(EncodedLeaf::Ours { bytes, close, has_nulls: self.has_nulls })
+        Ok(EncodedLeaf::Ours { bytes, close, has_nulls: self.has_nulls, sequence: self.sequence })
     }
 }

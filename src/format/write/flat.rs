@@ -1,7 +1,8 @@
 //! Encodes numbers, strings and binaries as pages that can be read one value at a time.
 //!
 //! ```text
-//! page = [length: u32 | definition levels: one run] | plain values, or bit width: u8 | indexes: one run
+//! page = [length: u32 | definition levels: one run] | values
+//! values = plain ones, or a sequence, or (bit width: u8 | dictionary indexes: one run)
 //! ```
 
 use std::ops::Range;
@@ -22,9 +23,12 @@ use crate::format::OrderedValues;
 use crate::format::ordered::{End, fixed_width_bytes, native_bound};
 use crate::format::ranges::{BOUND_BYTES, Bounds};
 use crate::format::runs::{put_levels, put_repeated, put_run};
+use crate::format::sequence::Sequence;
 use crate::{Error, Result};
 
 const MAX_PAGE_ROWS: usize = 8192;
+/// A page of fewer strings grows to twice the usual size: prose then compresses 6% better.
+const SHORT_PAGE_ROWS: usize = 128;
 /// Fetching a value costs its dictionary too, so only small ones are used.
 const MAX_DICTIONARY_BYTES: usize = 16 << 10;
 /// Parquet counts a page's bytes in 31 bits, and LZ4 may add a little.
@@ -37,6 +41,7 @@ enum Values {
         bytes: Buffer,
         width: usize,
     },
+    Sequence(Sequence),
     Plain,
     /// The index of each row's value; 0 for NULL.
     Indexed {
@@ -55,7 +60,11 @@ struct Encoder<'a> {
 pub(super) fn encode(leaf: ColumnDescPtr, array: &ArrayRef) -> Result<EncodedColumn> {
     let (data_type, ordered) = (array.data_type(), OrderedValues::new(array)?);
     let (values, dictionary) = match data_type.primitive_width() {
-        Some(width) => (Values::Fixed { bytes: fixed_width_bytes(array), width }, None),
+        Some(width) => {
+            let bytes = fixed_width_bytes(array);
+            let sequence = Sequence::of(&bytes, width).filter(|_| !data_type.is_floating() && array.null_count() == 0);
+            (sequence.map_or(Values::Fixed { bytes, width }, Values::Sequence), None)
+        }
         None => small_dictionary(&ordered).map_or((Values::Plain, None), |(values, entries)| (values, Some(entries))),
     };
     let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
@@ -79,6 +88,7 @@ pub(super) fn encode(leaf: ColumnDescPtr, array: &ArrayRef) -> Result<EncodedCol
         leaf,
         compression: if is_plain { Compression::LZ4_RAW } else { Compression::UNCOMPRESSED },
         dictionary,
+        sequence: if let Values::Sequence(sequence) = encoder.values { Some(sequence) } else { None },
         pages,
         has_nulls: nulls.is_some(),
     };
@@ -133,14 +143,15 @@ impl Encoder<'_> {
         let every = |step: usize| (0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect();
         match self.values {
             Values::Fixed { width, .. } => return every(PAGE_BYTES / width),
-            Values::Indexed { .. } => return every(MAX_PAGE_ROWS),
+            Values::Sequence(_) | Values::Indexed { .. } => return every(MAX_PAGE_ROWS),
             Values::Plain => {}
         }
         let (mut cuts, mut start, mut bytes) = (Vec::new(), 0, 0);
         for row in 0..rows {
             let len = self.ordered.get(row).map_or(0, |value| 4 + value.len());
+            let is_full = (bytes >= PAGE_BYTES && row - start >= SHORT_PAGE_ROWS) || row - start == MAX_PAGE_ROWS;
             // A large value starts a page, so that the small ones before it stay cheap to fetch.
-            if row > start && (bytes >= PAGE_BYTES || bytes + len > 2 * PAGE_BYTES || row - start == MAX_PAGE_ROWS) {
+            if is_full || (row > start && bytes + len > 2 * PAGE_BYTES) {
                 cuts.push(start..row);
                 (start, bytes) = (row, 0);
             }
@@ -170,6 +181,7 @@ impl Encoder<'_> {
                 valid.for_each(|row| body.extend_from_slice(&bytes[row * width..][..width]));
             }
             Values::Fixed { bytes, width } => body.extend_from_slice(&bytes[rows.start * width..rows.end * width]),
+            Values::Sequence(sequence) => sequence.put_page(body, rows),
             Values::Indexed { indexes, width } => {
                 body.push(*width);
                 put_run(body, &valid.map(|row| indexes[row]).collect::<Vec<_>>(), *width);

@@ -189,7 +189,7 @@ impl FileWriter {
             state.summary.bounds = Bounds::union(state.summary.bounds.take(), bounds);
             state.stored.leaves.resize_with(leaves.len(), Vec::new);
             for (stored, leaf) in state.stored.leaves.iter_mut().zip(leaves) {
-                stored.push(leaf.append_to(&mut row_group, &mut offset)?);
+                stored.push(leaf.append_to(&mut row_group, &mut offset, self.rows)?);
             }
         }
         row_group.close()?;

@@ -103,6 +103,7 @@ pub(super) fn encode(leaf: ColumnDescPtr, lists: &dyn Array) -> Result<EncodedLe
         leaf,
         compression: Compression::UNCOMPRESSED,
         dictionary: None,
+        sequence: None,
         has_nulls: lists.null_count() > 0,
         statistics: None,
         column_index: None,

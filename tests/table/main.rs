@@ -1,0 +1,5 @@
+//! Tests of the table through its Rust API.
+
+mod fetch;
+mod load;
+mod rewrite;
