@@ -25,7 +25,7 @@ mod sql;
 pub use error::{Error, Result};
 
 #[cfg(feature = "sql")]
-pub use sql::{SuperfileProvider, bm25_match, knn, register, scored_table};
+pub use sql::{Answer, SuperfileContext, SuperfileProvider, bm25_match, knn, register, scored_table};
 
 pub use codec::Counter;
 

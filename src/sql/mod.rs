@@ -10,6 +10,7 @@
 //! Every logical node is one of DataFusion's own, so a host's planner needs to know nothing of ours.
 
 mod config;
+mod context;
 mod functions;
 mod plan;
 mod provider;
@@ -17,6 +18,7 @@ mod relation;
 mod scan;
 mod search;
 mod template;
+mod write;
 
 use std::sync::Arc;
 
@@ -24,6 +26,7 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 
+pub use context::{Answer, SuperfileContext};
 pub use functions::{bm25_match, knn};
 pub use provider::SuperfileProvider;
 pub use relation::scored_table;
@@ -52,7 +55,7 @@ pub fn register(session: &SessionContext) -> datafusion::error::Result<()> {
     // PREPARE optimizes without analyzing, so binding has to be a rule of the optimizer.
     builder.optimizer().get_or_insert_default().rules.insert(0, Arc::new(plan::BindSearches));
     builder.physical_optimizers().get_or_insert_default().rules.insert(0, Arc::new(search::PlanFetches));
-    *state = builder.build();
+    *state = write::install(builder).build();
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Constraint, Constraints, Result, TableReference, plan_datafusion_err, plan_err};
 use datafusion::datasource::{DefaultTableSource, TableType, provider_as_source};
+use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableSource};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::FutureExt;
@@ -304,6 +305,25 @@ impl TableProvider for SuperfileProvider {
         }
         let partitions = session.config_options().execution.target_partitions;
         Ok(Arc::new(SearchExec::new(request, &layout, &projection, filters, self.cut, limit, partitions)?))
+    }
+
+    async fn insert_into(
+        &self,
+        _: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        op: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(super::write::insert_into(self.table.clone(), input, op))
+    }
+
+    /// Always refuses: DataFusion leaves out of `filters` any condition that is not a plain filter.
+    async fn delete_from(&self, _: &dyn Session, _filters: Vec<Expr>) -> Result<Arc<dyn ExecutionPlan>> {
+        plan_err!("DELETE on a superfile table needs datafusion_superfile::register on the session")
+    }
+
+    /// Always refuses, as `delete_from` does.
+    async fn update(&self, _: &dyn Session, _: Vec<(String, Expr)>, _: Vec<Expr>) -> Result<Arc<dyn ExecutionPlan>> {
+        plan_err!("UPDATE on a superfile table needs datafusion_superfile::register on the session")
     }
 }
 

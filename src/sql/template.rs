@@ -154,6 +154,11 @@ impl Template {
         }))
     }
 
+    /// The columns of the result.
+    pub(super) fn schema(&self) -> SchemaRef {
+        Arc::clone(self.projections.last().map_or(&self.schema, |projection| &projection.schema))
+    }
+
     /// The result on the table's newest version. `None` if its definition has changed, or the result
     /// may be more than one batch: then plan the query afresh.
     pub(super) async fn run(&self, parameters: &[ScalarValue]) -> Result<Option<Vec<RecordBatch>>> {

@@ -1,0 +1,410 @@
+//! Gives each FROM item the `score` and `_id` that its SELECT needs, and keeps them out of `*`.
+//!
+//! DataFusion has no hidden columns, and expands `*` before any rule runs. So this works on the
+//! syntax tree. It tags each FROM item that is a superfile table with the number of a provider, which
+//! [`TaggedScans`] then plans, and it adds EXCEPT to the wildcards.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{DataFusionError, Result, TableReference, not_impl_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion::sql::parser;
+use datafusion::sql::sqlparser::ast::{
+    Delete, ExceptSelectItem, Expr, FromTable, Ident, JoinConstraint, LimitClause, ObjectName, Query, Select,
+    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor, TableObject, TableWithJoins,
+    VisitMut, VisitorMut, WildcardAdditionalOptions, With,
+};
+
+use super::mentions::{Mention, added_columns_in, excluded_by, join_constraint, searched_columns};
+use super::parse::{skeleton, version_of};
+use super::tables::{Named, Tables, flow, reference_of, visit};
+use super::upkeep::normalized;
+use crate::sql::SuperfileProvider;
+use crate::sql::write::Write;
+
+/// Begins the table hint that holds a provider's number.
+const TAG: &str = "superfile scan ";
+
+/// The name, in one statement's catalog, of the target of its DELETE.
+const DELETED_ROWS: &str = "superfile DELETE";
+
+/// Rewrites the statement, and equips this copy of the session's state to plan it.
+pub(super) fn resolve(statement: &mut parser::Statement, tables: &Tables, state: &mut SessionState) -> Result<()> {
+    let mut rewriter = Rewriter {
+        state,
+        tables,
+        ctes: Vec::new(),
+        queries: Vec::new(),
+        order_by: Vec::new(),
+        scans: Vec::new(),
+        targets: Vec::new(),
+    };
+    visit(statement, &mut rewriter)?;
+    let Rewriter { scans, targets, .. } = rewriter;
+    tables.expose(state, targets);
+    state.register_relation_planner(Arc::new(TaggedScans(scans)))
+}
+
+#[derive(Debug)]
+struct TaggedScans(Vec<SuperfileProvider>);
+
+impl RelationPlanner for TaggedScans {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        if let TableFactor::Table { name, alias, with_hints, .. } = &relation
+            && let [Expr::Identifier(hint)] = &with_hints[..]
+            && let Some(provider) =
+                hint.value.strip_prefix(TAG).and_then(|number| self.0.get(number.parse::<usize>().ok()?))
+        {
+            let reference = context.object_name_to_table_reference(name.clone())?;
+            let scan = LogicalPlanBuilder::scan(reference, provider.clone().into_source(), None)?.build()?;
+            return Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(scan, alias.clone()))));
+        }
+        Ok(RelationPlanning::Original(Box::new(relation)))
+    }
+}
+
+struct Rewriter<'a> {
+    state: &'a SessionState,
+    tables: &'a Tables,
+    /// The names that WITH has given, which hide tables.
+    ctes: Vec<TableReference>,
+    /// For each enclosing query: how many `ctes` there were before it, and its WITH, set aside.
+    queries: Vec<(usize, Option<With>)>,
+    /// What the ORDER BY of the next SELECT names.
+    order_by: Vec<Mention>,
+    scans: Vec<SuperfileProvider>,
+    targets: Vec<(String, Arc<dyn TableProvider>)>,
+}
+
+/// One FROM item of a SELECT.
+struct Item {
+    /// What qualifies its columns.
+    name: Option<Ident>,
+    /// Its columns, if it is a table.
+    schema: Option<SchemaRef>,
+    superfile: Option<SuperfileProvider>,
+    /// The columns that USING has merged into an item before this one.
+    merged: Vec<Ident>,
+    /// The columns that it was given, but that `*` must not show.
+    hidden: Vec<Ident>,
+}
+
+impl Rewriter<'_> {
+    /// The table that a FROM item names, and its provider if it is one of ours.
+    fn table_of(&self, relation: &TableFactor) -> Result<(Option<&Named>, Option<SuperfileProvider>)> {
+        let TableFactor::Table { name, args, version: None, with_hints, sample: None, .. } = relation else {
+            return Ok((None, None));
+        };
+        let reference = reference_of(name, self.state)?;
+        let named = self.tables.get(&reference).filter(|_| !self.ctes.contains(&reference));
+        match version_of(relation)? {
+            Some(version) => match named.and(self.tables.at_version(&reference, version)) {
+                Some(provider) => Ok((named, Some(provider.clone()))),
+                None => plan_err!("{name} is not a superfile table, so it has no VERSION AS OF"),
+            },
+            None if args.is_some() || !with_hints.is_empty() => Ok((None, None)),
+            None => Ok((named, named.and_then(Named::superfile).cloned())),
+        }
+    }
+
+    fn tag(&mut self, relation: &mut TableFactor, provider: SuperfileProvider) {
+        if let TableFactor::Table { args, with_hints, .. } = relation {
+            *args = None;
+            *with_hints = vec![Expr::Identifier(Ident::with_quote('"', format!("{TAG}{}", self.scans.len())))];
+            self.scans.push(provider);
+        }
+    }
+
+    fn rewrite_select(&mut self, select: &mut Select) -> Result<()> {
+        let state = self.state;
+        let mut mentions = added_columns_in(select, state);
+        mentions.append(&mut self.order_by);
+        let mut listed = Vec::new();
+        let mut aliases = Vec::new();
+        for item in &select.projection {
+            match item {
+                SelectItem::UnnamedExpr(expr) => listed.extend(Mention::of(expr, state)),
+                SelectItem::ExprWithAlias { alias, .. } => aliases.push(normalized(alias, state)),
+                SelectItem::Wildcard(options) => {
+                    mentions.extend(excluded_by(options).into_iter().map(|column| Mention::new(None, column, state)));
+                }
+                SelectItem::QualifiedWildcard(kind, options) => {
+                    let qualified = |column| Mention::new(wildcard_qualifier(kind), column, state);
+                    mentions.extend(excluded_by(options).into_iter().map(qualified));
+                }
+                SelectItem::ExprWithAliases { .. } => {}
+            }
+        }
+        let mut from = From::default();
+        select.from.iter_mut().for_each(|tables| from.add(tables));
+        from.conditions.extend(&select.selection);
+        let searched = searched_columns(from.conditions, state);
+        let merged = from.relations.iter().flat_map(|(_, merged)| merged);
+        mentions.extend(merged.map(|column| Mention::new(None, column, state)));
+
+        let items = from.relations.iter().map(|(relation, merged)| self.item(relation, merged));
+        let mut items = items.collect::<Result<Vec<_>>>()?;
+        for (at, (relation, _)) in from.relations.into_iter().enumerate() {
+            let (Some(provider), Some(name)) = (items[at].superfile.clone(), &items[at].name) else { continue };
+            let name = normalized(name, state);
+            let definition = provider.definition();
+            let (score, row_id) =
+                (definition.score_field().name().clone(), definition.row_id_column().name().to_owned());
+            let names = |mention: &Mention, column: &str| mention.column == column && mention.may_belong_to(&name);
+            let is_indexed = |column: &str| definition.column(column).is_ok_and(|column| column.index.is_some());
+            let searches = searched.iter().any(|column| column.may_belong_to(&name) && is_indexed(&column.column));
+            // Without a search of this table, a bare `score` is ours only if it can be nothing else.
+            let lacks_score = |other: &Item| {
+                other.superfile.is_none()
+                    && other.schema.as_ref().is_some_and(|schema| schema.index_of(&score).is_err())
+            };
+            let alone = !aliases.contains(&score) && items.iter().filter(|item| !lacks_score(item)).count() == 1;
+            let asks_score = |mention: &Mention| names(mention, &score) && (alone || mention.qualifier.is_some());
+            let with_score = searches || mentions.iter().any(asks_score);
+            let with_row_id = mentions.iter().any(|mention| names(mention, &row_id));
+            // `SELECT *, score` shows it once.
+            let listed_apart = aliases.contains(&score) || listed.iter().any(|mention| names(mention, &score));
+            let hidden = [(with_score && (listed_apart || !searches), score), (with_row_id, row_id)];
+            items[at].hidden = hidden
+                .into_iter()
+                .filter(|(hide, _)| *hide)
+                .map(|(_, column)| Ident::with_quote('"', column))
+                .collect();
+            self.tag(relation, provider.with_score(with_score).with_row_id(with_row_id));
+        }
+        if items.iter().any(|item| !item.hidden.is_empty()) {
+            let projection = std::mem::take(&mut select.projection);
+            select.projection = projection.into_iter().flat_map(|item| hide(item, &items, state)).collect();
+        }
+        Ok(())
+    }
+
+    fn item(&self, relation: &TableFactor, merged: &[Ident]) -> Result<Item> {
+        let (named, superfile) = self.table_of(relation)?;
+        let name = match relation {
+            TableFactor::Table { alias: Some(alias), .. }
+            | TableFactor::Derived { alias: Some(alias), .. }
+            | TableFactor::UNNEST { alias: Some(alias), .. } => Some(alias.name.clone()),
+            TableFactor::Table { name, .. } if superfile.is_some() || named.is_some() || is_plain(relation) => {
+                name.0.last().and_then(|part| part.as_ident()).cloned()
+            }
+            _ => None,
+        };
+        let schema = named.map(|named| named.provider.schema());
+        Ok(Item { name, schema, superfile, merged: merged.to_vec(), hidden: Vec::new() })
+    }
+
+    /// Turns a DELETE into an insert of the ids that a SELECT finds. DataFusion's own DELETE knows
+    /// no alias, no ORDER BY and no column that the catalog's table lacks.
+    fn rewrite_delete(&mut self, delete: &Delete) -> Result<Option<Statement>> {
+        let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
+        let plain =
+            delete.tables.is_empty() && delete.using.is_none() && delete.returning.is_none() && delete.output.is_none();
+        let [TableWithJoins { relation, joins }] = &from[..] else { return Ok(None) };
+        refuse_version(relation)?;
+        let Some(provider) = self.table_of(relation)?.1.filter(|_| plain && joins.is_empty()) else { return Ok(None) };
+
+        let mut statement = skeleton("INSERT INTO t SELECT c FROM t ORDER BY c")?;
+        if let Statement::Insert(insert) = &mut statement
+            && let Some(query) = &mut insert.source
+            && let SetExpr::Select(select) = &mut *query.body
+        {
+            let row_id = Ident::with_quote('"', provider.definition().row_id_column().name());
+            insert.table = TableObject::TableName(vec![Ident::with_quote('"', DELETED_ROWS)].into());
+            select.projection = vec![SelectItem::UnnamedExpr(Expr::Identifier(row_id))];
+            select.from.clone_from(from);
+            select.selection.clone_from(&delete.selection);
+            query.order_by = query.order_by.take().filter(|_| !delete.order_by.is_empty()).map(|mut order_by| {
+                order_by.kind = datafusion::sql::sqlparser::ast::OrderByKind::Expressions(delete.order_by.clone());
+                order_by
+            });
+            let limit = |limit| LimitClause::LimitOffset { limit: Some(limit), offset: None, limit_by: Vec::new() };
+            query.limit_clause = delete.limit.clone().map(limit);
+        }
+        self.targets.push((DELETED_ROWS.to_owned(), Arc::new(Write::deleting_from(provider.table().clone()))));
+        Ok(Some(statement))
+    }
+
+    fn rewrite_statement(&mut self, statement: &mut Statement) -> Result<()> {
+        match statement {
+            Statement::Delete(delete) => {
+                if let Some(insert) = self.rewrite_delete(delete)? {
+                    *statement = insert;
+                }
+            }
+            Statement::Update(update) => {
+                refuse_version(&update.table.relation)?;
+                if let (_, Some(provider)) = self.table_of(&update.table.relation)? {
+                    self.tag(&mut update.table.relation, provider.with_score(true).with_row_id(true));
+                }
+            }
+            Statement::Merge(merge) => refuse_version(&merge.table)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A CTE sees those before it, and itself only if it is recursive.
+    fn enter_query(&mut self, query: &mut Query) -> ControlFlow<DataFusionError> {
+        let (outer, mut with) = (self.ctes.len(), query.with.take());
+        if let Some(With { recursive, cte_tables, .. }) = &mut with {
+            for cte in cte_tables {
+                let name = TableReference::bare(normalized(&cte.alias.name, self.state));
+                self.ctes.extend(recursive.then(|| name.clone()));
+                cte.query.visit(self)?;
+                self.ctes.push(name);
+            }
+        }
+        self.queries.push((outer, with));
+        if let SetExpr::Select(_) = *query.body {
+            self.order_by = added_columns_in(&query.order_by, self.state);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+impl VisitorMut for Rewriter<'_> {
+    type Break = DataFusionError;
+
+    fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<Self::Break> {
+        flow(self.rewrite_statement(statement))
+    }
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        self.enter_query(query)
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        if let Some((outer, with)) = self.queries.pop() {
+            self.ctes.truncate(outer);
+            query.with = with;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+        flow(self.rewrite_select(select))
+    }
+
+    /// Meets the tables that belong to no SELECT, such as the source of a MERGE.
+    fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<Self::Break> {
+        let provider = self.table_of(relation).map(|(_, provider)| provider);
+        flow(provider.map(|provider| {
+            if let Some(provider) = provider.filter(|_| !is_plain(relation)) {
+                self.tag(relation, provider);
+            }
+        }))
+    }
+}
+
+fn is_plain(relation: &TableFactor) -> bool {
+    matches!(relation, TableFactor::Table { args: None, .. })
+}
+
+fn refuse_version(relation: &TableFactor) -> Result<()> {
+    if version_of(relation)?.is_some() || matches!(relation, TableFactor::Table { version: Some(_), .. }) {
+        return not_impl_err!("an earlier version of a table can be read, but not changed");
+    }
+    Ok(())
+}
+
+/// A FROM clause, flattened.
+#[derive(Default)]
+struct From<'a> {
+    /// Each item, with the columns that it is joined USING.
+    relations: Vec<(&'a mut TableFactor, Vec<Ident>)>,
+    conditions: Vec<&'a Expr>,
+}
+
+impl<'a> From<'a> {
+    fn add(&mut self, tables: &'a mut TableWithJoins) {
+        self.add_relation(&mut tables.relation, Vec::new());
+        for join in &mut tables.joins {
+            let mut merged = Vec::new();
+            match join_constraint(&join.join_operator) {
+                Some(JoinConstraint::On(condition)) => self.conditions.push(condition),
+                Some(JoinConstraint::Using(names)) => merged.extend(names.iter().filter_map(last_part).cloned()),
+                _ => {}
+            }
+            self.add_relation(&mut join.relation, merged);
+        }
+    }
+
+    fn add_relation(&mut self, relation: &'a mut TableFactor, merged: Vec<Ident>) {
+        match relation {
+            TableFactor::NestedJoin { table_with_joins, .. } => self.add(table_with_joins),
+            relation => self.relations.push((relation, merged)),
+        }
+    }
+}
+
+fn last_part(name: &ObjectName) -> Option<&Ident> {
+    name.0.last()?.as_ident()
+}
+
+fn wildcard_qualifier(kind: &SelectItemQualifiedWildcardKind) -> Option<&Ident> {
+    match kind {
+        SelectItemQualifiedWildcardKind::ObjectName(name) => last_part(name),
+        SelectItemQualifiedWildcardKind::Expr(_) => None,
+    }
+}
+
+/// The select item, leaving the hidden columns out if it is a wildcard.
+fn hide(mut item: SelectItem, from: &[Item], state: &SessionState) -> Vec<SelectItem> {
+    match &mut item {
+        SelectItem::QualifiedWildcard(kind, options) => {
+            let name = |name: Option<&Ident>| name.map(|name| normalized(name, state));
+            let qualified = from.iter().filter(|item| name(item.name.as_ref()) == name(wildcard_qualifier(kind)));
+            except(options, qualified.flat_map(|item| &item.hidden));
+        }
+        SelectItem::Wildcard(options) => {
+            // EXCEPT takes bare names, which are ambiguous when two items have the column.
+            let may_have = |item: &&Item, column: &Ident| {
+                item.superfile.is_some()
+                    || item.schema.as_ref().is_none_or(|schema| schema.index_of(&column.value).is_ok())
+            };
+            let mut hidden = from.iter().flat_map(|item| &item.hidden);
+            let ambiguous = hidden.any(|column| from.iter().filter(|item| may_have(item, column)).count() > 1);
+            let bare = options.to_string().is_empty();
+            if ambiguous
+                && bare
+                && let Some(each) = from.iter().map(|item| wildcard_of(item, state)).collect()
+            {
+                return each;
+            }
+            except(options, from.iter().flat_map(|item| &item.hidden));
+        }
+        _ => {}
+    }
+    vec![item]
+}
+
+/// `name.*`, as this item's share of a bare `*`.
+fn wildcard_of(item: &Item, state: &SessionState) -> Option<SelectItem> {
+    let merged: Vec<_> = item.merged.iter().map(|column| Ident::with_quote('"', normalized(column, state))).collect();
+    let mut options = WildcardAdditionalOptions::default();
+    except(&mut options, item.hidden.iter().chain(&merged));
+    let name = SelectItemQualifiedWildcardKind::ObjectName(vec![item.name.clone()?].into());
+    Some(SelectItem::QualifiedWildcard(name, options))
+}
+
+fn except<'a>(options: &mut WildcardAdditionalOptions, columns: impl Iterator<Item = &'a Ident>) {
+    for column in columns {
+        if excluded_by(options).iter().any(|excluded| excluded.value == column.value) {
+            continue;
+        }
+        match &mut options.opt_except {
+            Some(except) => except.additional_elements.push(column.clone()),
+            none => *none = Some(ExceptSelectItem { first_element: column.clone(), additional_elements: Vec::new() }),
+        }
+    }
+}

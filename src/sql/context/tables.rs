@@ -1,0 +1,236 @@
+//! Finds the tables that a statement names: in the catalog, at a path, or at an earlier version.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::{DynamicFileCatalog, TableProvider, UrlTableFactory};
+use datafusion::common::{Result, TableReference, plan_err};
+use datafusion::datasource::listing::{ListingTable, ListingTableConfig, ListingTableConfigExt, ListingTableUrl};
+use datafusion::execution::SessionState;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::{ObjectName, TableFactor, VisitMut, VisitorMut};
+use url::Url;
+
+use super::parse::{first_string_argument, version_of};
+use crate::sql::SuperfileProvider;
+use crate::sql::write::{Options, location_for};
+use crate::{Definition, Error, Table};
+
+pub(super) struct Named {
+    pub(super) reference: TableReference,
+    pub(super) provider: Arc<dyn TableProvider>,
+    /// Whether the name is a path, which the catalog does not hold.
+    pub(super) is_path: bool,
+}
+
+impl Named {
+    pub(super) fn superfile(&self) -> Option<&SuperfileProvider> {
+        self.provider.downcast_ref()
+    }
+}
+
+/// What one statement's names stand for. Names of nothing are left for the planner to refuse.
+#[derive(Default)]
+pub(super) struct Tables {
+    pub(super) named: Vec<Named>,
+    versions: HashMap<(TableReference, u64), SuperfileProvider>,
+}
+
+impl Tables {
+    pub(super) async fn find(statement: &mut Statement, sql: &str, state: &SessionState) -> Result<Self> {
+        let names = Names::of(statement, state)?;
+        let mut tables = Self::default();
+        for reference in names.tables {
+            tables.named.extend(find_table(reference, sql, state).await?);
+        }
+        for (reference, version) in names.versions {
+            if let Some(provider) = tables.get(&reference).and_then(Named::superfile) {
+                let earlier = provider.at_version(provider.table().snapshot_at(version).await?);
+                tables.versions.insert((reference, version), earlier);
+            }
+        }
+        Ok(tables)
+    }
+
+    /// As `find`, but `None` unless the statement reads only tables of the catalog, as they are now.
+    pub(super) async fn find_in_catalog(statement: &mut Statement, state: &SessionState) -> Result<Option<Self>> {
+        let names = Names::of(statement, state)?;
+        let mut tables = Self::default();
+        for reference in names.tables {
+            let Some(provider) = in_catalog(&reference, state).await? else { return Ok(None) };
+            tables.named.push(Named { reference, provider, is_path: false });
+        }
+        Ok(names.versions.is_empty().then_some(tables))
+    }
+
+    pub(super) fn get(&self, reference: &TableReference) -> Option<&Named> {
+        self.named.iter().find(|named| named.reference == *reference)
+    }
+
+    pub(super) fn at_version(&self, reference: &TableReference, version: u64) -> Option<&SuperfileProvider> {
+        self.versions.get(&(reference.clone(), version))
+    }
+
+    pub(super) fn superfiles(&self) -> impl Iterator<Item = &Table> {
+        self.named.iter().filter_map(Named::superfile).map(SuperfileProvider::table)
+    }
+
+    /// The definitions that a plan made now would be made from.
+    pub(super) fn definitions(&self) -> Vec<Definition> {
+        self.superfiles().map(|table| table.last_snapshot().definition().clone()).collect()
+    }
+
+    /// Learns of other writers' commits, in local tables or in all.
+    pub(super) async fn refresh(&self, remote_too: bool) -> Result<()> {
+        let chosen = self.superfiles().filter(|table| remote_too || table.is_local());
+        futures::future::try_join_all(chosen.map(Table::snapshot)).await?;
+        Ok(())
+    }
+
+    /// Makes the paths, and `extra`, tables of this copy of the session's state alone.
+    pub(super) fn expose(&self, state: &mut SessionState, extra: Vec<(String, Arc<dyn TableProvider>)>) {
+        let paths = self.named.iter().filter(|named| named.is_path);
+        let paths = paths.map(|named| (named.reference.table().to_owned(), Arc::clone(&named.provider)));
+        let tables: HashMap<_, _> = paths.chain(extra).collect();
+        if !tables.is_empty() {
+            let catalogs = DynamicFileCatalog::new(Arc::clone(state.catalog_list()), Arc::new(Exposed(tables)));
+            state.register_catalog_list(Arc::new(catalogs));
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Exposed(HashMap<String, Arc<dyn TableProvider>>);
+
+#[async_trait]
+impl UrlTableFactory for Exposed {
+    async fn try_new(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        Ok(self.0.get(name).cloned())
+    }
+}
+
+pub(super) fn reference_of(name: &ObjectName, state: &SessionState) -> Result<TableReference> {
+    object_name_to_table_reference(name.clone(), state.config_options().sql_parser.enable_ident_normalization)
+}
+
+async fn in_catalog(reference: &TableReference, state: &SessionState) -> Result<Option<Arc<dyn TableProvider>>> {
+    match state.schema_for_ref(reference.clone()) {
+        Ok(schema) => schema.table(reference.table()).await,
+        Err(_) => Ok(None),
+    }
+}
+
+/// The catalog's table of this name, or else the files at this path. A bare word is never a path.
+pub(super) async fn find_table(reference: TableReference, sql: &str, state: &SessionState) -> Result<Option<Named>> {
+    if let Some(provider) = in_catalog(&reference, state).await? {
+        return Ok(Some(Named { reference, provider, is_path: false }));
+    }
+    match &reference {
+        TableReference::Bare { table } if table.contains(['/', '.']) || sql.contains(&format!("'{table}'")) => {
+            Ok(open_path(table, state).await?.map(|provider| Named { reference, provider, is_path: true }))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// A superfile table or a lone superfile, or else files in a format that the session knows by their extension.
+async fn open_path(path: &str, state: &SessionState) -> Result<Option<Arc<dyn TableProvider>>> {
+    let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
+    let other_format = extension != "parquet" && state.get_file_format_factory(extension).is_some();
+    if !other_format && !path.contains('*') {
+        match Table::open(location_for(path, &Options::default(), state.runtime_env())).await {
+            Ok(table) => return Ok(Some(Arc::new(SuperfileProvider::new(table)))),
+            Err(Error::NoTable { .. } | Error::NotSuperfile { .. }) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    register_store(path, &Options::default(), state.runtime_env())?;
+    let Ok(url) = ListingTableUrl::parse(path) else { return Ok(None) };
+    let Ok(files) = ListingTableConfig::new(url).infer_options(state).await else { return Ok(None) };
+    let files = files.infer_partitions_from_path(state).await?.infer_schema(state).await;
+    let table = ListingTable::try_new(files.map_err(|error| error.context(format!("cannot read '{path}'")))?)?;
+    if table.schema().fields().is_empty() {
+        return plan_err!("cannot read '{path}': it does not exist, or has no columns");
+    }
+    Ok(Some(Arc::new(table.with_cache(state.runtime_env().cache_manager.get_file_statistic_cache()))))
+}
+
+/// Lets DataFusion reach plain files in an object store, with the same settings as a table there would have.
+pub(super) fn register_store(location: &str, options: &Options, runtime: &RuntimeEnv) -> Result<()> {
+    if let Ok(url) = Url::parse(location)
+        && url.has_host()
+        && (options.configures_storage() || runtime.object_store_registry.get_store(&url).is_err())
+    {
+        runtime.register_object_store(&url, location_for(location, options, runtime).object_store()?);
+    }
+    Ok(())
+}
+
+/// Visits the SQL within DataFusion's own kinds of statement too.
+pub(super) fn visit<V>(statement: &mut Statement, visitor: &mut V) -> Result<()>
+where
+    V: VisitorMut<Break = datafusion::error::DataFusionError>,
+{
+    let flow = match statement {
+        Statement::Statement(statement) => statement.visit(visitor),
+        Statement::Explain(explain) => return visit(&mut explain.statement, visitor),
+        Statement::CopyTo(copy) => match &mut copy.source {
+            CopyToSource::Query(query) => query.visit(visitor),
+            CopyToSource::Relation(_) => return Ok(()),
+        },
+        Statement::CreateExternalTable(_) | Statement::Reset(_) => return Ok(()),
+    };
+    flow.break_value().map_or(Ok(()), Err)
+}
+
+/// Ends a visit at an error.
+pub(super) fn flow(result: Result<()>) -> ControlFlow<datafusion::error::DataFusionError> {
+    result.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
+}
+
+/// The table functions whose first argument names a table.
+pub(super) const TABLE_FUNCTIONS: [&str; 6] =
+    ["bm25_match", "knn", "hybrid_search", "superfile_files", "superfile_history", "superfile_verify"];
+
+/// The tables and versions that a statement names.
+struct Names<'a> {
+    state: &'a SessionState,
+    tables: BTreeSet<TableReference>,
+    versions: Vec<(TableReference, u64)>,
+    /// DataFusion lists the name of a table function among the tables.
+    called: Vec<TableReference>,
+}
+
+impl<'a> Names<'a> {
+    fn of(statement: &mut Statement, state: &'a SessionState) -> Result<Self> {
+        let mut names = Self { state, tables: BTreeSet::new(), versions: Vec::new(), called: Vec::new() };
+        visit(statement, &mut names)?;
+        let listed = state.resolve_table_references(statement)?;
+        names.tables.extend(listed.into_iter().filter(|reference| !names.called.contains(reference)));
+        Ok(names)
+    }
+
+    fn note(&mut self, relation: &TableFactor) -> Result<()> {
+        let TableFactor::Table { name, args: Some(_), .. } = relation else { return Ok(()) };
+        let reference = reference_of(name, self.state)?;
+        if let Some(version) = version_of(relation)? {
+            self.versions.push((reference, version));
+        } else if TABLE_FUNCTIONS.contains(&reference.table()) {
+            self.tables.extend(first_string_argument(relation).map(TableReference::parse_str));
+            self.called.push(reference);
+        }
+        Ok(())
+    }
+}
+
+impl VisitorMut for Names<'_> {
+    type Break = datafusion::error::DataFusionError;
+
+    fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<Self::Break> {
+        flow(self.note(relation))
+    }
+}
