@@ -1,2 +1,56 @@
-//! x
-fn main() {}
+//! The superfile SQL shell.
+
+mod args;
+mod editor;
+mod interrupt;
+mod output;
+mod shell;
+mod splitter;
+
+use std::io::{ErrorKind, IsTerminal, stdin};
+use std::process::ExitCode;
+
+use clap::Parser;
+use datafusion::error::DataFusionError;
+
+use crate::args::Args;
+use crate::shell::{Shell, Stop};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match run(Args::parse()).await {
+        Ok(()) | Err(Stop::Quit) => ExitCode::SUCCESS,
+        Err(Stop::Interrupted) => ExitCode::from(interrupt::EXIT_STATUS),
+        // Whoever read our output has gone, as `head` does. This is the status that SIGPIPE gives.
+        Err(Stop::Failed(DataFusionError::IoError(error))) if error.kind() == ErrorKind::BrokenPipe => {
+            ExitCode::from(141)
+        }
+        Err(Stop::Failed(error)) => {
+            eprintln!("Error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(args: Args) -> Result<(), Stop> {
+    if let Some(directory) = &args.data_path {
+        std::env::set_current_dir(directory).map_err(|error| shell::unreadable(directory, &error))?;
+    }
+    let mut shell = Shell::new(args.context()?, args.printer());
+    for file in args.startup_files().iter().chain(&args.file) {
+        shell.run_file(file).await?;
+    }
+    for command in &args.command {
+        shell.run_script(command.as_bytes()).await?;
+    }
+    if !args.reads_stdin() {
+        Ok(())
+    } else if stdin().is_terminal() {
+        editor::run(&mut shell, args.color).await
+    } else {
+        shell.run_script(stdin().lock()).await
+    }
+}
