@@ -110,23 +110,24 @@ impl<'a> DensePostings<'a> {
     }
 
     /// What the escapes in `doc`'s line add to the occurrences before it, and to its own if it is one.
-    #[inline(never)]
-    fn excess(&self, doc: u32) -> (u32, u32) {
+    #[inline(always)]
+    fn excess<S: Simd>(&self, simd: S, doc: u32) -> (u32, u32) {
         let line = (doc / LINE_DOCS) as usize;
         let Some(nibbles) = self.lines.get(line) else { return (0, 0) };
-        let mut escaped = [u64::MAX; 2];
-        dispatch!(level(), simd => keep_at_least(simd, std::slice::from_ref(nibbles), ESCAPE, &mut escaped));
-        let before = (u128::from(escaped[1]) << 64 | u128::from(escaped[0])) & ((1 << (doc % LINE_DOCS)) - 1);
+        let [low, high] = halves(simd, nibbles);
+        let escaped =
+            u128::from(high.simd_eq(ESCAPE).to_bitmask()) << 64 | u128::from(low.simd_eq(ESCAPE).to_bitmask());
         let first = number(self.escapes, line) as usize;
-        let own = first + before.count_ones() as usize;
-        let [first, own, next] = [first, own, own + 1].map(|at| number(self.excess, at));
-        (own.wrapping_sub(first), if self.nibble(doc) == ESCAPE { next.wrapping_sub(own) } else { 0 })
+        let own = first + (escaped & ((1 << (doc % LINE_DOCS)) - 1)).count_ones() as usize;
+        let next = own + (escaped >> (doc % LINE_DOCS) & 1) as usize;
+        let (first, own, next) = (number(self.excess, first), number(self.excess, own), number(self.excess, next));
+        (own.wrapping_sub(first), next.wrapping_sub(own))
     }
 
     #[inline(always)]
-    fn frequency(&self, doc: u32) -> u32 {
+    fn frequency<S: Simd>(&self, simd: S, doc: u32) -> u32 {
         match self.nibble(doc) {
-            ESCAPE => self.excess(doc).1.saturating_add(ESCAPE.into()),
+            ESCAPE => self.excess(simd, doc).1.saturating_add(ESCAPE.into()),
             nibble => nibble.into(),
         }
     }
@@ -154,7 +155,11 @@ impl<'a> DensePostings<'a> {
     }
 
     pub(super) fn collect(&mut self, docs: Range<u32>, least: u32, out: &mut Batch) {
-        self.collect_with(docs, least, out, |_, _| {});
+        if least <= ESCAPE.into() {
+            return self.collect_with(docs, least, out, |_, _| {});
+        }
+        let lines = self.read_lines(&docs);
+        dispatch!(level(), simd => collect_escapes(simd, self, lines, docs.start, least, out));
     }
 
     /// As `collect`, among the docs whose bits `narrow` leaves set.
@@ -172,19 +177,13 @@ impl<'a> DensePostings<'a> {
             let words = &mut [u64::MAX; SPAN_LINES * 2][..lines_of(&span).len() * 2];
             self.keep_frequent(&span, least, words);
             narrow(&span, words);
-            let (docs, frequencies) = out.spare(words.len() * 64 + 16);
-            let found = dispatch!(level(), simd => set_bits(simd, words, start, docs));
-            let mut kept = 0;
-            for at in 0..found {
-                (docs[kept], frequencies[kept]) = (docs[at], self.frequency(docs[at]));
-                kept += usize::from(frequencies[kept] >= least);
-            }
-            out.advance(kept);
+            dispatch!(level(), simd => collect_bits(simd, self, words, start, least, out));
         }
     }
 
     pub(super) fn frequencies(&self, docs: &[u32], out: &mut Vec<u32>) {
-        out.extend(docs.iter().map(|&doc| self.frequency(doc)));
+        out.resize(docs.len(), 0);
+        dispatch!(level(), simd => frequencies(simd, self, docs, out));
     }
 
     pub(super) fn locate(&self, docs: &[u32], out: &mut Vec<Occurrences>) {
@@ -245,22 +244,71 @@ fn add_points<S: Simd>(simd: S, lines: &[Line], points: &[u8; 16], required: boo
     }
 }
 
-/// Writes `start` plus the number of each set bit, and returns how many. `out` has 16 slots to spare.
+/// Appends those of the docs, `start` plus the number of each set bit, that hold the term `least` times.
 #[simd]
-fn set_bits<S: Simd>(_: S, words: &[u64], start: u32, out: &mut [u32]) -> usize {
+fn collect_bits<S: Simd>(
+    simd: S,
+    postings: &DensePostings<'_>,
+    words: &[u64],
+    start: u32,
+    least: u32,
+    out: &mut Batch,
+) {
+    let (docs, frequencies) = out.spare(words.len() * 64 + 4);
     let mut len = 0;
     for (start, &(mut word)) in (start..).step_by(64).zip(words) {
         let end = len + word.count_ones() as usize;
         // Four at a time, writing past the end, so that the loop's length is easier to predict.
         for at in (len..end).step_by(4) {
-            for slot in &mut out[at..at + 4] {
+            for slot in &mut docs[at..at + 4] {
                 *slot = start + word.trailing_zeros();
                 word &= word.wrapping_sub(1);
             }
         }
         len = end;
     }
-    len
+    let mut kept = 0;
+    for at in 0..len {
+        let frequency = postings.frequency(simd, docs[at]);
+        (docs[kept], frequencies[kept]) = (docs[at], frequency);
+        kept += usize::from(frequency >= least);
+    }
+    out.advance(kept);
+}
+
+/// Appends the docs of `lines`, which begin at `start`, whose frequency is an escape and at least `least`.
+#[simd]
+fn collect_escapes<S: Simd>(
+    simd: S,
+    postings: &DensePostings<'_>,
+    lines: &[Line],
+    start: u32,
+    least: u32,
+    out: &mut Batch,
+) {
+    let first = number(postings.escapes, (start / LINE_DOCS) as usize) as usize;
+    let mut sums = postings.excess.get(first..).unwrap_or_default().windows(2);
+    let (docs, frequencies) = out.spare(lines.len() * LINE_DOCS as usize + 1);
+    let mut kept = 0;
+    for (start, line) in (start..).step_by(LINE_DOCS as usize).zip(lines) {
+        for (start, half) in [start, start + 64].into_iter().zip(halves(simd, line)) {
+            let mut escaped = half.simd_eq(ESCAPE).to_bitmask();
+            for sums in sums.by_ref().take(escaped.count_ones() as usize) {
+                let frequency = number(sums, 1).wrapping_sub(number(sums, 0)).wrapping_add(ESCAPE.into());
+                (docs[kept], frequencies[kept]) = (start + escaped.trailing_zeros(), frequency);
+                kept += usize::from(frequency >= least);
+                escaped &= escaped - 1;
+            }
+        }
+    }
+    out.advance(kept);
+}
+
+#[simd]
+fn frequencies<S: Simd>(simd: S, postings: &DensePostings<'_>, docs: &[u32], out: &mut [u32]) {
+    for (&doc, frequency) in docs.iter().zip(out) {
+        *frequency = postings.frequency(simd, doc);
+    }
 }
 
 #[simd]
@@ -273,7 +321,7 @@ fn locate<S: Simd>(simd: S, postings: &DensePostings<'_>, docs: &[u32], out: &mu
         let earlier = mask8x64::from_bitmask(simd, before as u64).select(low, zero)
             + mask8x64::from_bitmask(simd, (before >> 64) as u64).select(high, zero);
         let earlier: u32 = earlier.to_array().iter().map(|&count| u32::from(count)).sum();
-        let excess = if bound > ESCAPE { postings.excess(doc) } else { (0, 0) };
+        let excess = if bound > ESCAPE { postings.excess(simd, doc) } else { (0, 0) };
         let first = number(postings.occurrences, line).wrapping_add(earlier).wrapping_add(excess.0);
         *out = Occurrences { first, count: excess.1.wrapping_add(postings.nibble(doc).into()) };
     }

@@ -51,11 +51,11 @@ pub(crate) fn merge_text_indexes(
 
     let encode = |terms: Vec<MergedTerm<'_>>| {
         let mut piece = PieceEncoder::new(settings, &docs);
-        let (mut occurrences, mut batch) = (Vec::new(), Batch::default());
+        let (mut occurrences, mut scratch) = (Vec::new(), Default::default());
         for (term, records) in terms {
             occurrences.clear();
             for (input, record) in records {
-                read_term(&inputs[input], &TermInfo::of(record)?, &moves[input], &mut batch, &mut occurrences)?;
+                read_term(&inputs[input], &TermInfo::of(record)?, &moves[input], &mut scratch, &mut occurrences)?;
             }
             // Each input's part is sorted already unless its rows were reordered, and this sort merges runs.
             occurrences.sort();
@@ -72,7 +72,7 @@ fn read_term(
     input: &MergeInput<'_>,
     info: &TermInfo,
     new_docs: &[u32],
-    batch: &mut Batch,
+    (batch, found): &mut (Batch, Vec<u32>),
     out: &mut Vec<Occurrence>,
 ) -> Result<()> {
     let mut postings = Postings::read(input.index, input.body, info)?;
@@ -86,10 +86,12 @@ fn read_term(
             let at = Occurrences { first, count };
             first = first.wrapping_add(count);
             let Some(&doc) = new_docs.get(doc as usize).filter(|&&doc| doc != LEFT_OUT) else { continue };
+            found.clear();
             match &positions {
-                Some(positions) => out.extend(positions.iter(at).map(|at| Occurrence::new(doc, at % POSITION_LIMIT))),
-                None => out.extend((0..count.min(POSITION_LIMIT)).map(|at| Occurrence::new(doc, at))),
+                Some(positions) => positions.append(at, found),
+                None => found.extend(0..count.min(POSITION_LIMIT)),
             }
+            out.extend(found.iter().map(|position| Occurrence::new(doc, position % POSITION_LIMIT)));
         }
     }
     Ok(())

@@ -7,9 +7,6 @@
 //! Occurrences are numbered in doc order, and short docs come first, so a number gives both the
 //! width and the address. Nothing needs decoding before a comparison.
 
-use fearless_simd::prelude::*;
-use fearless_simd::u8x16;
-
 use super::postings::Occurrence;
 use super::{DocOrder, TermInfo};
 use crate::Result;
@@ -38,13 +35,6 @@ pub(in crate::text) struct Positions<'a> {
     wide: &'a [[u8; 4]],
 }
 
-/// One doc's positions.
-enum Stored<'a> {
-    Narrow(&'a [u8]),
-    Medium(&'a [[u8; 2]]),
-    Wide(&'a [[u8; 4]]),
-}
-
 fn part<T>(all: &[T], first: usize, count: u32) -> &[T] {
     all.get(first..first + count as usize).unwrap_or_default()
 }
@@ -56,47 +46,24 @@ impl<'a> Positions<'a> {
         Ok(Self { narrow: bytes.take(narrow)?, medium: bytes.arrays(medium)?, wide: bytes.rest().as_chunks().0 })
     }
 
+    /// Appends the positions, ascending.
     #[inline(always)]
-    fn stored(&self, at: Occurrences) -> Stored<'a> {
+    pub(in crate::text) fn append(&self, at: Occurrences, out: &mut Vec<u32>) {
         let Some(first) = (at.first as usize).checked_sub(self.narrow.len()) else {
-            return Stored::Narrow(part(self.narrow, at.first as usize, at.count));
+            return out.extend(part(self.narrow, at.first as usize, at.count).iter().map(|&byte| u32::from(byte)));
         };
         match first.checked_sub(self.medium.len()) {
-            None => Stored::Medium(part(self.medium, first, at.count)),
-            Some(first) => Stored::Wide(part(self.wide, first, at.count)),
-        }
-    }
-
-    /// The positions, ascending.
-    #[inline(always)]
-    pub(in crate::text) fn iter(&self, at: Occurrences) -> impl Iterator<Item = u32> + use<'a> {
-        let mut rest = self.stored(at);
-        std::iter::from_fn(move || match &mut rest {
-            Stored::Narrow(rest) => rest.split_off_first().map(|&byte| byte.into()),
-            Stored::Medium(rest) => rest.split_off_first().map(|&bytes| u16::from_le_bytes(bytes).into()),
-            Stored::Wide(rest) => rest.split_off_first().map(|&bytes| u32::from_le_bytes(bytes)),
-        })
-    }
-
-    #[inline(always)]
-    pub(in crate::text) fn contains<S: Simd>(&self, simd: S, at: Occurrences, position: u32) -> bool {
-        match self.narrow.get(at.first as usize..).and_then(<[u8]>::first_chunk) {
-            Some(lanes) if at.count <= 16 => {
-                let equal = u8x16::load_array_ref(simd, lanes).simd_eq(position as u8).to_bitmask();
-                (equal & ((1 << at.count) - 1) != 0) & (position <= 0xff)
+            None => {
+                out.extend(part(self.medium, first, at.count).iter().map(|&bytes| u32::from(u16::from_le_bytes(bytes))))
             }
-            _ => self.search(at, position),
+            Some(first) => out.extend(part(self.wide, first, at.count).iter().map(|&bytes| u32::from_le_bytes(bytes))),
         }
     }
 
-    fn search(&self, at: Occurrences, position: u32) -> bool {
-        match self.stored(at) {
-            Stored::Narrow(all) => all.binary_search_by_key(&position, |&byte| byte.into()).is_ok(),
-            Stored::Medium(all) => {
-                all.binary_search_by_key(&position, |&bytes| u16::from_le_bytes(bytes).into()).is_ok()
-            }
-            Stored::Wide(all) => all.binary_search_by_key(&position, |&bytes| u32::from_le_bytes(bytes)).is_ok(),
-        }
+    /// The positions as the first `at.count` of sixteen bytes, if they are that narrow and that few.
+    #[inline(always)]
+    pub(in crate::text) fn lanes(&self, at: Occurrences) -> Option<&'a [u8; 16]> {
+        self.narrow.get(at.first as usize..)?.first_chunk().filter(|_| at.count <= 16)
     }
 
     /// One byte of the positions. Reading it for a whole batch overlaps the cache misses.

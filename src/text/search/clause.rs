@@ -10,7 +10,26 @@ use crate::text::index::{Batch, Postings};
 pub(super) struct Window {
     pub(super) docs: Range<u32>,
     /// The norm of its shortest doc.
-    pub(super) norm: f32,
+    norm: f32,
+    /// The share of a term's weight that such a doc gets at each frequency up to 14, and beyond.
+    saturation: [f32; 16],
+}
+
+impl Window {
+    #[inline]
+    pub(super) fn new(docs: Range<u32>, norm: f32) -> Self {
+        let mut saturation = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 1e20];
+        saturation.iter_mut().for_each(|frequency| *frequency /= *frequency + norm);
+        Self { docs, norm, saturation }
+    }
+
+    /// A term's score at each frequency up to 14 and beyond, within `bound`.
+    #[inline(always)]
+    fn scores(&self, weight: f32, bound: f32) -> [f32; 16] {
+        let mut scores = self.saturation;
+        scores.iter_mut().for_each(|score| *score = if weight * *score < bound { weight * *score } else { bound });
+        scores
+    }
 }
 
 pub(super) enum Matches<'a> {
@@ -34,16 +53,6 @@ pub(super) struct Clause<'a> {
     pub(super) bound: Option<f64>,
     /// Whether the current window's candidates already count it.
     pub(super) counted: bool,
-}
-
-/// The score at each frequency up to 14, and for anything higher, within `bound`.
-#[inline]
-fn scores_by_frequency(weight: f32, norm: f32, bound: f32) -> [f32; 16] {
-    const FREQUENCIES: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 1e20];
-    FREQUENCIES.map(|frequency| {
-        let score = weight * frequency / (frequency + norm);
-        if score < bound { score } else { bound }
-    })
 }
 
 /// A score in points: rounded up, and from 1 to 255.
@@ -97,7 +106,7 @@ impl<'a> Clause<'a> {
         self.counted = true;
         match &mut self.matches {
             Matches::Term { postings: Postings::Sparse(postings), weight } => {
-                let scores = scores_by_frequency(*weight, window.norm, most);
+                let scores = window.scores(*weight, most);
                 let least = 1 + scores[1..15].iter().filter(|&&score| score < needed).count() as u32;
                 postings.for_each_block(window.docs.clone(), least, |docs, repeats| {
                     let entry =
@@ -124,7 +133,11 @@ impl<'a> Clause<'a> {
         };
         match &mut self.matches {
             Matches::Term { postings, weight } => {
-                let mut table = scores_by_frequency(*weight, window.norm, most).map(|score| points(score, scale));
+                let mut table = [0; 16];
+                table
+                    .iter_mut()
+                    .zip(window.scores(*weight, most))
+                    .for_each(|(entry, score)| *entry = points(score, scale));
                 table[0] = 0;
                 match postings {
                     Postings::Dense(postings) => postings.add_points(&window.docs, &table, narrow, sums),
@@ -154,7 +167,7 @@ impl<'a> Clause<'a> {
         let keep = |sum: f32, matches: bool| (sum, (sum >= needed) & (matches | optional));
         match &mut self.matches {
             Matches::Term { postings, weight } => {
-                let scores = scores_by_frequency(*weight, window.norm, most);
+                let scores = window.scores(*weight, most);
                 let add = |sum: f32, frequency: u32| keep(sum + scores[frequency.min(15) as usize], frequency > 0);
                 if let Postings::Dense(postings) = postings {
                     return candidates.refine(|_, doc, sum| add(sum, postings.nibble(doc).into()));

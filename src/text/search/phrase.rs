@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use fearless_simd::{Simd, dispatch};
+use fearless_simd::prelude::*;
+use fearless_simd::{dispatch, u8x16, u32x16};
 use fearless_simd_macros::simd;
 
 use super::plan::Phrase;
@@ -21,7 +22,7 @@ pub(super) fn intersect(
     frequencies: &mut Vec<u32>,
 ) {
     let Some((lead, others)) = terms.split_first_mut() else { return };
-    if let Postings::Dense(lead) = lead {
+    if let (Postings::Dense(lead), [_, ..]) = (&mut *lead, &*others) {
         // The others are commoner, so dense too.
         return lead.collect_with(span, least, out, |span, words| {
             for other in others.iter_mut() {
@@ -83,7 +84,7 @@ impl<'a> PhraseCounter<'a> {
         batch.refine(|at, _, _| {
             for word in &self.words {
                 positions[word.place].clear();
-                positions[word.place].extend(word.positions.iter(word.found[at]));
+                word.positions.append(word.found[at], &mut positions[word.place]);
             }
             let frequency = phrase_frequency(&self.phrase.words, &positions, self.phrase.slop);
             (frequency, frequency > 0)
@@ -93,21 +94,67 @@ impl<'a> PhraseCounter<'a> {
 
 #[simd]
 fn count_exact<S: Simd>(simd: S, words: &[Word<'_>], batch: &mut Batch) {
-    let [lead, second, others @ ..] = words else { return };
+    let mut buffers = Default::default();
     batch.refine(
         #[inline(always)]
         |at, _, _| {
-            let mut frequency = 0;
-            for position in lead.positions.iter(lead.found[at]) {
-                // A start before the text wraps to a number that is no position.
-                let start = position.wrapping_sub(lead.offset);
-                let mut whole = second.positions.contains(simd, second.found[at], start.wrapping_add(second.offset));
-                for word in others {
-                    whole = whole && word.positions.contains(simd, word.found[at], start.wrapping_add(word.offset));
-                }
-                frequency += u32::from(whole);
-            }
+            let frequency = match count_in_short_doc(simd, words, at) {
+                Some(frequency) => frequency,
+                None => count_in_any_doc(simd, words, at, &mut buffers),
+            };
             (frequency, frequency > 0)
         },
     );
+}
+
+/// Compares stored bytes as they lie. `None` unless every word's positions fit one vector.
+#[inline(always)]
+fn count_in_short_doc<S: Simd>(simd: S, words: &[Word<'_>], at: usize) -> Option<u32> {
+    let (lead, others) = words.split_first()?;
+    let starts = &lead.positions.lanes(lead.found[at])?[..lead.found[at].count as usize];
+    // A bit for each position of the lead, cleared once the phrase is known not to be there.
+    let mut possible = (1u32 << starts.len()) - 1;
+    for word in others {
+        let lanes = u8x16::load_array_ref(simd, word.positions.lanes(word.found[at])?);
+        let (used, distance) = ((1 << word.found[at].count) - 1, word.offset.wrapping_sub(lead.offset));
+        for (bit, &start) in starts.iter().enumerate() {
+            let position = u32::from(start).wrapping_add(distance);
+            let missing = (lanes.simd_eq(position as u8).to_bitmask() & used == 0) | (position > 0xff);
+            possible &= !(u32::from(missing) << bit);
+        }
+    }
+    Some(possible.count_ones())
+}
+
+#[inline(always)]
+fn count_in_any_doc<S: Simd>(
+    simd: S,
+    words: &[Word<'_>],
+    at: usize,
+    (starts, positions): &mut (Vec<u32>, Vec<u32>),
+) -> u32 {
+    let Some((lead, others)) = words.split_first() else { return 0 };
+    starts.clear();
+    lead.positions.append(lead.found[at], starts);
+    for word in others {
+        // A position before the text's start is none.
+        starts.retain(|&start| start.saturating_add(word.offset) >= lead.offset);
+        if starts.is_empty() {
+            break;
+        }
+        positions.clear();
+        word.positions.append(word.found[at], positions);
+        positions.resize((positions.len() + 1).next_multiple_of(16), u32::MAX);
+        let (mut groups, mut kept) = (positions.as_chunks::<16>().0, 0);
+        for place in 0..starts.len() {
+            let position = starts[place].saturating_add(word.offset) - lead.offset;
+            while groups[0][15] < position {
+                groups = &groups[1..];
+            }
+            starts[kept] = starts[place];
+            kept += usize::from(u32x16::load_array_ref(simd, &groups[0]).simd_eq(position).any_true());
+        }
+        starts.truncate(kept);
+    }
+    starts.len() as u32
 }

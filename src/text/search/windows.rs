@@ -23,9 +23,9 @@ const MAX_WINDOW: u32 = 1 << 14;
 /// Below this, entering a window costs more than its tighter bounds save.
 const MIN_WINDOW: u32 = 1 << 11;
 /// With candidates in more than one doc of this many, summing every doc beats probing.
-const SUM_SHARE: u64 = 128;
+const SUM_SHARE: u64 = 96;
 /// When summing, clauses are left to probing only while their bounds add up to this share of the threshold.
-const PROBED_SHARE: f32 = 0.3;
+const PROBED_SHARE: f32 = 0.2;
 /// The threshold, in points.
 const FULL_POINTS: f32 = 254.0;
 
@@ -45,7 +45,8 @@ impl Windows<'_, '_> {
         let matches: u64 = lead.map_or(sizes.sum::<u64>(), |lead| self.clauses[lead].size.into());
         let holding = |wanted: u64| (wanted * u64::from(count) / matches.max(1)).min(MAX_WINDOW.into()) as u32;
         // Windows start small, so that there is a threshold before many docs are scored.
-        let (shortest, mut longest) = (holding(32).max(MIN_WINDOW), holding(32).max(LINE_DOCS));
+        let shortest = holding(64).max(MIN_WINDOW);
+        let mut longest = if collector.threshold() > 0.0 { MAX_WINDOW } else { holding(32).max(LINE_DOCS) };
         // Bounds are summed as `f32`s, in any order; lowering the threshold covers their rounding.
         let slack = 1.0 - 4.0 * f32::EPSILON * (self.clauses.len() + 4) as f32;
         scratch.sums.resize(MAX_WINDOW as usize, 0);
@@ -55,10 +56,8 @@ impl Windows<'_, '_> {
             let (length, length_end) = self.docs.length_and_end(start);
             let much_longer = self.docs.first_of_length(length.saturating_add(length / 8 + 2));
             let size = much_longer.saturating_sub(start).max(shortest).min(longest);
-            let window = Window {
-                docs: start..count.min(start + size.next_multiple_of(LINE_DOCS)),
-                norm: self.bm25.norm(length),
-            };
+            let window =
+                Window::new(start..count.min(start + size.next_multiple_of(LINE_DOCS)), self.bm25.norm(length));
             let first = (window.docs.end <= length_end).then_some(start);
             (start, longest) = (window.docs.end, MAX_WINDOW.min(longest * 2));
 
