@@ -3,3 +3,4 @@
 mod fetch;
 mod load;
 mod rewrite;
+mod search;
