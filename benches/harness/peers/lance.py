@@ -57,7 +57,7 @@ class Peer:
             return np.asarray(self.search(vector, probes, ["id"], filter=f"bucket < {below}" if below else None)["id"])
 
         partitions = partition_count(self.docs.count_rows())
-        widths = [max(partitions // share, 1) for share in ((4, 2, 1) if below else (32, 16, 8, 4, 2))]
+        widths = [max(partitions // share, 1) for share in ((4, 2, 1) if below else (32, 16, 8, 4, 2, 1))]
         return {f"probes={probes}": partial(ids, probes=probes) for probes in widths}
 
     def nearest_rows(self, vector: list[float]) -> int:
