@@ -8,9 +8,11 @@
 //! Each measurement is one line of JSON on standard output, and a short summary on standard error.
 
 mod args;
+mod changes;
 mod hybrid;
 mod load;
 mod measure;
+mod remote;
 mod take;
 mod text;
 mod vector;
@@ -40,6 +42,12 @@ async fn main() -> Result<()> {
         "vector" => vector::run(&args).await,
         "take" => take::run(&args).await,
         "hybrid" => hybrid::run(&args).await,
+        "changes" => changes::one_row(&args).await,
+        "delete-tenth" => changes::delete_tenth(&args).await,
+        "optimize" => changes::optimize(&args).await,
+        "history" => changes::history(&args).await,
+        "remote" => remote::steps(&args).await,
+        "small-cache" => remote::small_cache(&args).await,
         "" => {
             eprintln!("`python3 benches/run.py` runs the benchmark");
             Ok(())

@@ -18,7 +18,7 @@ pub(crate) use blob::{Blob, BlobBody};
 pub(crate) use term_runs::{RunPart, TermRun, TermRuns};
 
 use crate::codec::checksum;
-use crate::format::{Definition, FileMeta};
+use crate::format::{Definition, FileLimits, FileMeta};
 use crate::{Error, Result};
 
 const MAGIC: [u8; 4] = *b"SFMF";
@@ -229,7 +229,7 @@ impl Manifest {
     /// Checks what the rest of the crate takes for granted.
     fn check(&self, version: u64) -> Result<(), &'static str> {
         let Marks { appended, changed, fence, oldest } = self.marks;
-        if self.version != version || version == u64::MAX || self.commits.is_empty() {
+        if self.version != version || !(1..u64::MAX).contains(&version) || self.commits.is_empty() {
             return Err("it describes another version than its name says");
         }
         if appended.max(changed).max(fence).max(oldest) > version {
@@ -240,7 +240,10 @@ impl Manifest {
             if !ids.insert(file.id) {
                 return Err("it lists a file twice");
             }
-            if file.deleted_rows >= file.meta.rows || file.deletes.is_some() != (file.deleted_rows > 0) {
+            if file.meta.rows > FileLimits::new(None).rows()
+                || file.deleted_rows >= file.meta.rows
+                || file.deletes.is_some() != (file.deleted_rows > 0)
+            {
                 return Err("it miscounts a file's rows");
             }
         }

@@ -135,11 +135,22 @@ fn create_parents(path: &Path) -> io::Result<()> {
     }
 }
 
+/// What has been synced, in order, for the test of durability.
+#[cfg(test)]
+pub(crate) static SYNCED: parking_lot::Mutex<Vec<PathBuf>> = parking_lot::Mutex::new(Vec::new());
+
+/// Makes the contents of `file`, which is at `_path`, survive a power loss.
+pub(super) fn sync(file: &File, _path: &Path) -> io::Result<()> {
+    #[cfg(test)]
+    SYNCED.lock().push(_path.into());
+    file.sync_all()
+}
+
 /// Makes the name `path` survive a power loss, by syncing its directory.
 pub(super) fn sync_name(path: &Path) -> io::Result<()> {
     match path.parent() {
         // Only Unix can open a directory, and only Unix needs to.
-        Some(directory) if cfg!(unix) => File::open(directory)?.sync_all(),
+        Some(directory) if cfg!(unix) => sync(&File::open(directory)?, directory),
         _ => Ok(()),
     }
 }

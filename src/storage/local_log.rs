@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::local::{FileState, Local, create, failed, if_present, sync_name};
+use super::local::{FileState, Local, create, failed, if_present, sync, sync_name};
 use super::log::{Identity, Latest, Placed, Stamp, Stored};
 use crate::manifest::layout::{self, Name};
 use crate::{Error, Result};
@@ -127,7 +127,8 @@ impl Local {
     pub(super) fn place(&self, base: Option<(u64, u64)>, version: u64, draft: &str, bytes: &[u8]) -> Result<Placed> {
         let (draft, path) = (self.path(draft), self.manifest_path(version));
         let mut file = create(&draft)?;
-        let linked = file.write_all(bytes).and_then(|()| file.sync_data()).and_then(|()| fs::hard_link(&draft, &path));
+        let linked =
+            file.write_all(bytes).and_then(|()| sync(&file, &draft)).and_then(|()| fs::hard_link(&draft, &path));
         // If this fails, a vacuum removes the draft.
         let _ = fs::remove_file(&draft);
         match linked {

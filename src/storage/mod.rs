@@ -26,6 +26,8 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 
 pub use cache::Cache;
+#[cfg(test)]
+pub(crate) use local::SYNCED;
 pub use location::Location;
 pub(crate) use log::{Latest, Placed, Stamp, Stored};
 pub(crate) use object::{Object, Slot};

@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use super::fetch::{RemoteObject, SMALL_OBJECT};
-use super::local::{create, failed, if_present, sync_name};
+use super::local::{create, failed, if_present, sync, sync_name};
 use super::remote::Remote;
 use super::{Store, blocking, task_failed};
 use crate::manifest::layout;
@@ -89,7 +89,10 @@ struct LocalUpload {
 
 impl LocalUpload {
     fn finish(mut self) -> Result<()> {
-        self.file.flush().and_then(|()| self.file.get_ref().sync_data()).map_err(|error| failed(&self.path, &error))?;
+        self.file
+            .flush()
+            .and_then(|()| sync(self.file.get_ref(), &self.path))
+            .map_err(|error| failed(&self.path, &error))?;
         if let Some(unfinished) = &self.unfinished {
             let renamed = if_present(&self.path, fs::rename(unfinished, &self.path))?;
             renamed.ok_or_else(|| Error::Missing { file: unfinished.display().to_string() })?;

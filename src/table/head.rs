@@ -100,7 +100,7 @@ fn decode_newest(store: &Store, stored: &Stored) -> Result<Manifest> {
         Error::Corrupt { file, detail } => Error::Corrupt {
             file,
             detail: match version {
-                1 => format!("{detail}. Restore it from a backup, or load the table again from its data files"),
+                0 | 1 => format!("{detail}. Restore it from a backup, or load the table again from its data files"),
                 _ => format!("{detail}. Restore it from a backup, or remove it to go back to version {}", version - 1),
             },
         },

@@ -14,6 +14,8 @@ mod rewrite;
 mod search;
 mod snapshot;
 mod terms;
+#[cfg(test)]
+mod tests;
 mod unique;
 mod uploads;
 mod vacuum;

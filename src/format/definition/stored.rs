@@ -38,7 +38,9 @@ impl TryFrom<StoredDefinition> for Definition {
     fn try_from(stored: StoredDefinition) -> Result<Self, String> {
         let StoredDefinition { schema, columns, primary_key, cluster_by, next_id } = stored;
         let message = BASE64_STANDARD.decode(schema).map_err(|error| error.to_string())?;
-        let schema = try_schema_from_ipc_buffer(&message).map_err(|error| error.to_string())?;
+        // Arrow checks the message's structure, but panics on a type that it does not know.
+        let schema = std::panic::catch_unwind(|| try_schema_from_ipc_buffer(&message));
+        let schema = schema.map_err(|_| "a column has an unknown type")?.map_err(|error| error.to_string())?;
         let is_column = |id: &FieldId| columns.iter().any(|column| column.id == *id);
         if schema.fields().len() != columns.len() || !primary_key.iter().chain(&cluster_by).all(is_column) {
             return Err("the columns do not match the schema".to_owned());

@@ -83,7 +83,7 @@ impl Condition {
         match self {
             Self::Knn { .. } => true,
             Self::And(inner) | Self::Or(inner) => inner.iter().any(Self::has_knn),
-            Self::Not(inner) => inner.has_knn(),
+            Self::Not(inner) | Self::Unscored(inner) => inner.has_knn(),
             _ => false,
         }
     }
