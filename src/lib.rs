@@ -1,46 +1,60 @@
 //! Parquet files that hold their own BM25 and vector indexes, searched in SQL with Apache DataFusion.
+//!
+//! There are three ways in:
+//!
+//! - `register` adds superfile tables and search to any DataFusion session.
+//! - `SuperfileContext` wraps a session, adds the upkeep statements, and reuses plans.
+//! - [`Table`] and [`Snapshot`] load, search and change a table with no SQL. They are all that is
+//!   built without the `sql` feature.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
+//! use datafusion_superfile::{Comparison, Condition, Definition, Mode, Search, Table, TextSettings};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let rows = RecordBatch::try_from_iter([
+//!     ("year", Arc::new(Int64Array::from(vec![2019, 2024, 2025])) as ArrayRef),
+//!     ("body", Arc::new(StringArray::from(vec!["disk full", "the disk is slow", "pool full"]))),
+//! ])?;
+//! let definition = Definition::new(&rows.schema())?.with_text("body", TextSettings::default())?;
+//! let (table, _) = Table::create_from(folder.path().into(), definition, futures::stream::iter([Ok(rows)])).await?;
+//!
+//! let recent = Condition::compare("year", Comparison::Greater, 2020);
+//! let snapshot = table.snapshot().await?;
+//! let hits = snapshot.top_k(&Search::text("body", "disk", Mode::Any).and(recent), 10).await?;
+//! let addresses: Vec<_> = hits.iter().map(|hit| hit.address).collect();
+//! let found = snapshot.fetch(&addresses, &["body"]).await?;
+//! assert_eq!(found.column(0).as_string::<i32>().value(0), "the disk is slow");
+//! # Ok(())
+//! # }
+//! ```
 #![warn(unreachable_pub)]
-#![allow(dead_code, unused_variables, unused_imports, clippy::unused_async)] // SKELETON
 
-// Each module imports only those above it.
-mod error;
-
+// ARCHITECTURE.md gives the order of these layers.
 mod codec;
-
-mod text;
-
-mod vector;
-
+mod error;
 mod format;
-
 mod manifest;
-
-mod storage;
-
-mod table;
-
 #[cfg(feature = "sql")]
 mod sql;
-
-pub use error::{Error, Result};
-
-#[cfg(feature = "sql")]
-pub use sql::{Answer, SuperfileContext, SuperfileProvider, bm25_match, knn, register, scored_table};
+mod storage;
+mod table;
+mod text;
+mod vector;
 
 pub use codec::Counter;
-
-pub use text::{Mode, TextSettings};
-
-pub use vector::{Metric, VectorSettings};
-
+pub use error::{Error, Result};
 pub use format::Definition;
-
+#[cfg(feature = "sql")]
+pub use sql::{Answer, SuperfileContext, SuperfileProvider, bm25_match, knn, register, scored_table};
 pub use storage::{Cache, Location};
-
 pub use table::{
-    Change, Changed, DEFAULT_RETENTION, FileInfo, Operation, Optimized, Problem, Snapshot, Table, Vacuumed, VersionInfo,
+    Change, Changed, Comparison, Condition, DEFAULT_RETENTION, FileInfo, Hit, KnnBatch, Literal, Operation, Optimized,
+    PinOptions, Problem, Residency, RowAddress, RowFilter, Search, SearchStats, Snapshot, Table, Vacuumed, VersionInfo,
 };
-
-pub use table::{
-    Comparison, Condition, Hit, KnnBatch, Literal, PinOptions, Residency, RowAddress, RowFilter, Search, SearchStats,
-};
+pub use text::{Mode, TextSettings};
+pub use vector::{Metric, VectorSettings};

@@ -22,10 +22,10 @@ impl PreparedSearch {
             return Ok(Vec::new());
         }
         // The commonest search has no future of its own to allocate, and keeps this one small.
-        if let (Node::Is(leaf @ Leaf::Text(number), true), [(side, _)]) = (&self.root, &self.sides[..])
-            && leaf == side
+        if let [(side @ Leaf::Text(number), _)] = self.sides[..]
+            && self.root == Node::Is(side, true)
         {
-            return self.best_text(&self.texts[*number], &Node::TRUE, k, stats).await;
+            return self.best_text(&self.texts[number], &Node::TRUE, k, stats).await;
         }
         Box::pin(self.best_of_any_search(k, stats)).await
     }

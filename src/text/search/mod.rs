@@ -7,8 +7,10 @@
 mod clause;
 mod collector;
 mod file;
+mod matching;
 mod phrase;
 mod plan;
+mod ranking;
 mod staircase;
 #[cfg(test)]
 mod tests;
