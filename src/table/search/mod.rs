@@ -17,7 +17,8 @@ mod text;
 mod vector;
 
 pub use compare::{Comparison, Literal};
-pub(crate) use matches::{FileMatches, Reserve};
+#[cfg(feature = "sql")]
+pub(crate) use matches::FileMatches;
 pub(crate) use prepare::PreparedSearch;
 pub use request::{Condition, RowFilter, Search};
 pub(crate) use vector::Resident;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, BooleanArray, RecordBatch, RecordBatchOptions, Scalar, StringViewArray};
+use arrow::array::{BooleanArray, RecordBatch, RecordBatchOptions, Scalar, StringViewArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, kernels::cmp};
 use arrow::datatypes::DataType;

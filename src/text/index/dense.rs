@@ -30,7 +30,7 @@ type Line = [u8; 64];
 
 #[inline(always)]
 fn nibble_place(doc: u32) -> (usize, u32) {
-    ((doc / LINE_DOCS * 64 + doc % 64) as usize, doc / 16 & 4)
+    ((doc / LINE_DOCS * 64 + doc % 64) as usize, (doc / 16) & 4)
 }
 
 fn lines_of(docs: &Range<u32>) -> Range<usize> {
