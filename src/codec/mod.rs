@@ -15,3 +15,9 @@ pub(crate) use source::{BuiltIndex, Region, Source};
 pub use stats::{Counter, SearchStats};
 pub(crate) use top_k::TopK;
 pub use top_k::{Hit, RowAddress};
+
+/// The seeds of a property test: `quick` of them, or as many as `SUPERFILE_SEEDS` says.
+#[cfg(test)]
+pub(crate) fn seeds(quick: u64) -> std::ops::Range<u64> {
+    0..std::env::var("SUPERFILE_SEEDS").map_or(quick, |count| count.parse().unwrap())
+}

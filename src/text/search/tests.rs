@@ -8,17 +8,13 @@ use fastrand::Rng;
 use super::{FileSearch, FileTerm, TextPlan, as_score};
 use crate::Result;
 use crate::codec::simd::on_every_level;
-use crate::codec::{Bitmap, BuiltIndex, Hit, Region, RowAddress, SearchStats, TopK};
+use crate::codec::{Bitmap, BuiltIndex, Hit, Region, RowAddress, SearchStats, TopK, seeds};
 use crate::text::{
     Analyzer, MergeInput, Query, TermInfo, TextChunk, TextIndex, TextSettings, TextTotals, build_text_index,
     merge_text_indexes,
 };
 
 type Row = Option<Vec<String>>;
-
-fn seeds(default: u64) -> std::ops::Range<u64> {
-    0..std::env::var("SUPERFILE_SEEDS").map_or(default, |seeds| seeds.parse().unwrap())
-}
 
 /// A few words are in most rows and most are in few, as in real text.
 fn word(rng: &mut Rng, vocabulary: f64) -> String {
