@@ -13,6 +13,8 @@ mod hybrid;
 mod load;
 mod measure;
 mod remote;
+#[cfg(feature = "sql")]
+mod sql;
 mod take;
 mod text;
 mod vector;
@@ -48,6 +50,10 @@ async fn main() -> Result<()> {
         "history" => changes::history(&args).await,
         "remote" => remote::steps(&args).await,
         "small-cache" => remote::small_cache(&args).await,
+        #[cfg(feature = "sql")]
+        "sql" => sql::run(&args).await,
+        #[cfg(feature = "sql")]
+        "scan" => sql::scan(&args).await,
         "" => {
             eprintln!("`python3 benches/run.py` runs the benchmark");
             Ok(())

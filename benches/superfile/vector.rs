@@ -94,6 +94,10 @@ pub async fn run(args: &Args) -> Result<()> {
         let timing = latency(args, &batch, async |batch| Ok(snapshot.top_k_batch(batch, K).await?.len())).await?;
         emit("batch", "", json!({ "per_second": (timing.outputs[0] as f64 * 1e6 / timing.best_us[0]).round() }));
     }
+    #[cfg(feature = "sql")]
+    if args.selects("jobs", "sql") {
+        crate::sql::nearest(args, &probes.vectors).await?;
+    }
     if args.selects("jobs", "resident") {
         let start = Instant::now();
         table.pin(PinOptions::default());
