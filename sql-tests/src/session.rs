@@ -69,9 +69,19 @@ impl Session {
         self.context.session()
     }
 
+    /// The wrapper around it.
+    pub fn context(&self) -> &SuperfileContext {
+        &self.context
+    }
+
+    /// `text`, with the folder in place of `${DIR}`.
+    pub fn expand(&self, text: &str) -> String {
+        text.replace("${DIR}", &self.directory.path().to_string_lossy())
+    }
+
     /// Runs one statement to its end.
     pub async fn batches(&self, sql: &str) -> Result<Vec<RecordBatch>> {
-        let sql = sql.replace("${DIR}", &self.directory.path().to_string_lossy());
+        let sql = self.expand(sql);
         match self.front {
             Front::Stock => self.stock().sql(&sql).await?.collect().await,
             Front::Context => self.context.sql(&sql).await?.collect().await,

@@ -4,3 +4,4 @@ mod random;
 mod reference;
 mod search;
 mod slt;
+mod statements;
