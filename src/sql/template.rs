@@ -162,8 +162,9 @@ impl Template {
     /// The result on the table's newest version. `None` if its definition has changed, or the result
     /// may be more than one batch: then plan the query afresh.
     pub(super) async fn run(&self, parameters: &[ScalarValue]) -> Result<Option<Vec<RecordBatch>>> {
-        let filters = self.filters.iter().map(|filter| bind(filter, parameters)).collect::<Result<Vec<_>>>()?;
-        let filters = &filters;
+        let filters = self.filters.iter().map(|filter| bind(filter, parameters)).collect::<Result<Vec<_>>>();
+        // Whether a value that cannot be cast is an error is for a full plan to say.
+        let Ok(filters) = &filters else { return Ok(None) };
         let scanned = self.table.read(|snapshot| async move { self.scan(&snapshot, filters).await }).await?;
         let Some(mut batch) = scanned else { return Ok(None) };
         for Projection { exprs, input, schema } in &self.projections {
@@ -215,10 +216,8 @@ fn bind(expr: &Expr, parameters: &[ScalarValue]) -> Result<Expr> {
             let value = value.ok_or_else(|| plan_datafusion_err!("no value was given for {}", parameter.id))?;
             Ok(Transformed::yes(lit(value.clone())))
         }
-        Expr::Cast(cast)
-            if let Some(Ok(value)) = cast.expr.as_literal().map(|it| it.cast_to(cast.field.data_type())) =>
-        {
-            Ok(Transformed::yes(lit(value)))
+        Expr::Cast(cast) if let Some(value) = cast.expr.as_literal() => {
+            Ok(Transformed::yes(lit(value.cast_to(cast.field.data_type())?)))
         }
         _ => Ok(Transformed::no(expr)),
     };

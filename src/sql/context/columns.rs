@@ -15,9 +15,9 @@ use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::sql::parser;
 use datafusion::sql::sqlparser::ast::{
-    Delete, ExceptSelectItem, Expr, FromTable, Ident, JoinConstraint, LimitClause, ObjectName, Query, Select,
-    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor, TableObject, TableWithJoins,
-    VisitMut, VisitorMut, WildcardAdditionalOptions, With,
+    AssignmentTarget, Delete, ExceptSelectItem, Expr, FromTable, Ident, JoinConstraint, LimitClause, ObjectName,
+    OrderByKind, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor,
+    TableObject, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions, With,
 };
 
 use super::mentions::{Mention, added_columns_in, excluded_by, join_constraint, searched_columns};
@@ -205,7 +205,7 @@ impl Rewriter<'_> {
 
     /// Turns a DELETE into an insert of the ids that a SELECT finds. DataFusion's own DELETE knows
     /// no alias, no ORDER BY and no column that the catalog's table lacks.
-    fn rewrite_delete(&mut self, delete: &Delete) -> Result<Option<Statement>> {
+    fn rewrite_delete(&mut self, delete: &mut Delete) -> Result<Option<Statement>> {
         let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
         let plain =
             delete.tables.is_empty() && delete.using.is_none() && delete.returning.is_none() && delete.output.is_none();
@@ -222,9 +222,9 @@ impl Rewriter<'_> {
             insert.table = TableObject::TableName(vec![Ident::with_quote('"', DELETED_ROWS)].into());
             select.projection = vec![SelectItem::UnnamedExpr(Expr::Identifier(row_id))];
             select.from.clone_from(from);
-            select.selection.clone_from(&delete.selection);
+            select.selection = delete.selection.take();
             query.order_by = query.order_by.take().filter(|_| !delete.order_by.is_empty()).map(|mut order_by| {
-                order_by.kind = datafusion::sql::sqlparser::ast::OrderByKind::Expressions(delete.order_by.clone());
+                order_by.kind = OrderByKind::Expressions(delete.order_by.clone());
                 order_by
             });
             let limit = |limit| LimitClause::LimitOffset { limit: Some(limit), offset: None, limit_by: Vec::new() };
@@ -244,6 +244,14 @@ impl Rewriter<'_> {
             Statement::Update(update) => {
                 refuse_version(&update.table.relation)?;
                 if let (_, Some(provider)) = self.table_of(&update.table.relation)? {
+                    // DataFusion takes the name of an assigned column as if it were quoted.
+                    for assignment in &mut update.assignments {
+                        if let AssignmentTarget::ColumnName(name) = &mut assignment.target
+                            && let Some(column) = last_part(name)
+                        {
+                            *name = vec![Ident::with_quote('"', normalized(column, self.state))].into();
+                        }
+                    }
                     self.tag(&mut update.table.relation, provider.with_score(true).with_row_id(true));
                 }
             }

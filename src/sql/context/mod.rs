@@ -12,7 +12,7 @@ mod upkeep;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use datafusion::common::{Result, ScalarValue, TableReference, plan_err};
+use datafusion::common::{DataFusionError, Result, ScalarValue, TableReference, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::prelude::{SessionConfig, SessionContext};
@@ -101,8 +101,12 @@ impl SuperfileContext {
             return Ok(answer);
         }
         parameters.truncate(bound);
-        // Boxed, so that the future of a reused plan stays small.
-        Box::pin(self.plan_afresh(sql, &parameters)).await
+        loop {
+            // Boxed, so that the future of a reused plan stays small.
+            if let Some(answer) = Box::pin(self.plan_afresh(sql, &parameters)).await? {
+                return Ok(answer);
+            }
+        }
     }
 
     /// Answers from the plan for this shape, making it first if need be. `None` if it cannot.
@@ -132,11 +136,16 @@ impl SuperfileContext {
             entry.tables.refresh(false).await?;
             Answer::planned(self.session.state(), plan.logical.clone().with_param_values(values.to_vec())?).await
         });
-        // An error is left to the original text, so that it quotes the user's own literals.
-        Ok(answer.await.ok().filter(|_| entry.has_same_definitions()))
+        match answer.await {
+            Ok(answer) => Ok(entry.has_same_definitions().then_some(answer)),
+            // Planning the original text gives the error in the user's own words, or finds it out of date.
+            Err(error) if is_about_the_statement(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
-    async fn plan_afresh(&self, sql: &str, parameters: &[ScalarValue]) -> Result<Answer> {
+    /// `None` if a query's table turned out to have been altered, so that it must be planned again.
+    async fn plan_afresh(&self, sql: &str, parameters: &[ScalarValue]) -> Result<Option<Answer>> {
         let state = self.session.state();
         let mut statement = match parse::parse(sql, &state.config_options().sql_parser)? {
             Parsed::Other(statement) => *statement,
@@ -146,7 +155,7 @@ impl SuperfileContext {
                     None if upkeep.allows_no_table() => None,
                     named => upkeep.run(superfile(named.as_ref(), &name)?.table(), &state).await?,
                 };
-                return Ok(Answer::of_batch(done, &self.session));
+                return Ok(Some(Answer::of_batch(done, &self.session)));
             }
         };
         let tables = Tables::find(&mut statement, sql, &state).await?;
@@ -155,18 +164,14 @@ impl SuperfileContext {
         // planned with the columns last seen, and again in the rare case that those have changed.
         tables.refresh(!is_query).await?;
         if let Some(row) = show_create(&statement, &tables, &state)? {
-            return Ok(Answer::of_batch(Some(row), &self.session));
+            return Ok(Some(Answer::of_batch(Some(row), &self.session)));
         }
-        loop {
-            let definitions = tables.definitions();
-            let answer = self.run(statement.clone(), sql, parameters, &tables, state.clone()).await;
-            if is_query && answer.is_err() && tables.refresh(true).await.is_err() {
-                return answer;
-            }
-            if !is_query || tables.definitions() == definitions {
-                return answer;
-            }
+        let definitions = tables.definitions();
+        let answer = self.run(statement, sql, parameters, &tables, state).await;
+        if is_query && matches!(&answer, Err(error) if is_about_the_statement(error)) {
+            tables.refresh(true).await?;
         }
+        if is_query && tables.definitions() != definitions { Ok(None) } else { answer.map(Some) }
     }
 
     async fn run(
@@ -224,6 +229,11 @@ impl SuperfileContext {
         }
         Ok(())
     }
+}
+
+/// Whether other columns or indexes could have avoided the error, as they could not a failed read.
+fn is_about_the_statement(error: &DataFusionError) -> bool {
+    matches!(error.find_root(), DataFusionError::Plan(_) | DataFusionError::SchemaError(..))
 }
 
 fn superfile<'a>(named: Option<&'a Named>, name: &TableReference) -> Result<&'a SuperfileProvider> {

@@ -7,8 +7,8 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{FieldRef, Int64Type, Schema};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::dml::InsertOp;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt, future};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
@@ -83,11 +83,9 @@ fn unmarked(schema: &Schema) -> Arc<Schema> {
     Arc::new(Schema::new(fields.collect::<Vec<FieldRef>>()))
 }
 
-/// Begins with an empty batch, so that the columns of a source with no rows are checked too.
 fn with_schema(rows: SendableRecordBatchStream, schema: &Arc<Schema>) -> BoxStream<'static, Result<RecordBatch>> {
     let schema = Arc::clone(schema);
-    let empty = stream::once(future::ok(RecordBatch::new_empty(Arc::clone(&schema))));
-    empty.chain(rows.map(move |batch| renamed(&batch?, schema.fields()))).boxed()
+    rows.map(move |batch| renamed(&batch?, schema.fields())).boxed()
 }
 
 /// The batch's first columns, under the names and metadata of `fields`. Types and NULLs are left to

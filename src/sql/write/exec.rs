@@ -158,12 +158,12 @@ impl Input {
         let rows = snapshot.map_or(Ok(Arc::clone(input)), |snapshot| pin(input, snapshot).map(Arc::new))?;
         // Planned beneath a write, the input keeps its order just as it did the first time.
         let plan = state.create_physical_plan(&lowered(self.plan.write.clone(), rows)).await?;
-        let mut found = None;
-        plan.apply(|node| {
-            found = node.downcast_ref::<WriteExec>().map(|write| Arc::clone(&write.input));
-            Ok(if found.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        // What lies above the write stays: that is where scalar subqueries run.
+        let rows = plan.transform_down(|node| match node.downcast_ref::<WriteExec>() {
+            Some(write) => Ok(Transformed::complete(Arc::clone(&write.input))),
+            None => Ok(Transformed::no(node)),
         })?;
-        found.map_or_else(|| internal_err!("a write was planned without its operator"), Ok)
+        if rows.transformed { Ok(rows.data) } else { internal_err!("a write was planned without its operator") }
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, Result, TableReference, not_impl_err, plan_err};
+use datafusion::common::{Column, DFSchema, Result, TableReference, not_impl_err, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::dml::{CopyTo, InsertOp};
 use datafusion::logical_expr::{
-    DmlStatement, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, TableScan, WriteOp,
+    DmlStatement, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, TableScan, Values, WriteOp,
 };
 use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
 
@@ -95,7 +95,7 @@ fn lower_change(statement: &DmlStatement, provider: &SuperfileProvider) -> Resul
     let (table, input) = (provider.table().clone(), &statement.input);
     let definition = provider.definition();
     Ok(match &statement.op {
-        WriteOp::Insert(op) => (Action::Insert(table, *op), without_vector_casts(input)?),
+        WriteOp::Insert(op) => (Action::Insert(table, *op), leave_checks_to_the_load(input)?),
         WriteOp::Truncate => (Action::Truncate(table), Arc::clone(input)),
         WriteOp::Delete => {
             refuse_knn(input, "a DELETE")?;
@@ -109,7 +109,7 @@ fn lower_change(statement: &DmlStatement, provider: &SuperfileProvider) -> Resul
             if !planned.eq(definition.columns().iter().map(|column| column.name())) {
                 return plan_err!("{COLUMNS_CHANGED}");
             }
-            (Action::Update(table, definition), Arc::new(with_row_id(without_vector_casts(input)?.as_ref())?))
+            (Action::Update(table, definition), Arc::new(with_row_id(leave_checks_to_the_load(input)?.as_ref())?))
         }
         WriteOp::MergeInto(merge) => {
             let target = LogicalPlanBuilder::scan(statement.table_name.clone(), Arc::clone(&statement.target), None)?;
@@ -120,9 +120,9 @@ fn lower_change(statement: &DmlStatement, provider: &SuperfileProvider) -> Resul
     })
 }
 
-/// Leaves it to the load to make lists into vectors of fixed size. Arrow's cast takes the wrong
-/// values from a sliced list, and cannot say which column has a wrong length.
-fn without_vector_casts(plan: &Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
+/// Takes out two steps that the load does better. Arrow's cast of a list to a fixed size takes the
+/// wrong values from a sliced list; and a NULL in VALUES is refused without its column's name.
+fn leave_checks_to_the_load(plan: &Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
     let LogicalPlan::Projection(projection) = plan.as_ref() else { return Ok(Arc::clone(plan)) };
     let is_list = |expr: &Expr| {
         matches!(expr.get_type(projection.input.schema()), Ok(DataType::List(_) | DataType::LargeList(_)))
@@ -136,7 +136,14 @@ fn without_vector_casts(plan: &Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
         }
         column.clone()
     });
-    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::clone(&projection.input))?)))
+    let mut input = Arc::clone(&projection.input);
+    if let LogicalPlan::Values(Values { schema, values }) = input.as_ref() {
+        let nullable = |field: &Field| Arc::new(field.clone().with_nullable(true));
+        let fields = schema.iter().map(|(table, field)| (table.cloned(), nullable(field))).collect();
+        let schema = Arc::new(DFSchema::new_with_metadata(fields, Default::default())?);
+        input = Arc::new(LogicalPlan::Values(Values { schema, values: values.clone() }));
+    }
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), input)?)))
 }
 
 /// `knn` is true of every row that has a vector, which is never what a DELETE or UPDATE means.
@@ -164,9 +171,8 @@ fn with_row_id(plan: &LogicalPlan) -> Result<LogicalPlan> {
                 return plan_err!("{} is not the table that this statement changes", scan.table_name);
             };
             let source = provider_as_source(Arc::new(provider.with_row_id(true)));
-            LogicalPlanBuilder::scan_with_filters(scan.table_name.clone(), source, None, scan.filters.clone())?
-                .limit(0, scan.fetch)?
-                .build()
+            let name = scan.table_name.clone();
+            LogicalPlanBuilder::scan_with_filters_fetch(name, source, None, scan.filters.clone(), scan.fetch)?.build()
         }
         LogicalPlan::Projection(projection) => {
             let input = with_row_id(&projection.input)?;
@@ -195,7 +201,8 @@ fn bind_to_snapshot(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     };
     let mut rows = Arc::clone(&statement.input);
     match write.action.table() {
-        Some(table) if reads(&rows, table)? => {
+        // A row id means nothing without its snapshot, even if PREPARE has optimized the scan away.
+        Some(table) if write.action.names_rows() || reads(&rows, table)? => {
             SuperfileProvider::new(table.clone()).refresh();
             let snapshot = table.last_snapshot();
             let pinned = Arc::new(pin(&rows, &snapshot)?);

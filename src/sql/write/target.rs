@@ -46,6 +46,11 @@ impl Action {
         }
     }
 
+    /// Whether the input holds the ids of rows of the table.
+    pub(super) fn names_rows(&self) -> bool {
+        matches!(self, Self::Delete(_) | Self::Update(..) | Self::Merge(..))
+    }
+
     pub(super) fn verb(&self) -> &'static str {
         match self {
             Self::Insert(_, InsertOp::Append) => "INSERT",
