@@ -9,7 +9,7 @@ use crate::codec::checksum;
 use crate::format::CHECKSUM_BLOCK;
 
 /// A body this small stays in the manifest, which saves a file, two syncs and a request.
-const MAX_INLINE: usize = 1024;
+const MAX_INLINE: usize = 4096;
 
 /// An immutable run of bytes that the manifest names. Delete bitmaps and term runs are blobs.
 /// Opening one reads nothing, because its head and checksums are here.

@@ -125,6 +125,16 @@ impl Store {
         }
     }
 
+    /// Like [`Self::remove`], for a destructor: does not wait for a store, and reports nothing.
+    pub(crate) fn abandon(&self, names: Vec<String>) {
+        match (self.clone(), tokio::runtime::Handle::try_current()) {
+            _ if names.is_empty() => {}
+            (Self::Local(local), _) => names.iter().for_each(|name| drop(local.remove(name))),
+            (Self::Remote(remote), Ok(runtime)) => drop(runtime.spawn(async move { remote.remove(&names).await })),
+            (Self::Remote(_), Err(_)) => {}
+        }
+    }
+
     /// Removes the empty directories that a failed creation left.
     pub(crate) fn remove_empty_directories(&self) {
         if let Self::Local(local) = self {

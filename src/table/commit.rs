@@ -12,6 +12,7 @@ use futures::future::try_join_all;
 use super::head::Head;
 use super::snapshot::Version;
 use super::terms::{DeletedTerms, TermUpdate, deleted_terms};
+use super::uploads::Uploads;
 use super::{DataFile, RowAddress, Snapshot, Table};
 use crate::codec::BuiltIndex;
 use crate::manifest::{FileEntry, FileId, Manifest, Marks, Operation, layout, unique_id};
@@ -39,8 +40,9 @@ pub(super) struct Edit {
 
 /// One write, from its first upload to its commit or its failure. End it with [`Self::settle`] or [`Self::finish`].
 pub(super) struct Transaction {
-    /// Records its uploads.
+    /// Records what is written through it in `uploads`.
     table: Table,
+    uploads: Arc<Uploads>,
     head: Head,
     checked_at: Instant,
     attempts: u32,
@@ -66,8 +68,10 @@ impl Transaction {
     }
 
     pub(super) fn on(table: &Table, head: Head) -> Self {
+        let uploads = Arc::new(Uploads::new(table.store()));
         Self {
-            table: Table { uploads: Some(Arc::default()), ..table.clone() },
+            table: Table { uploads: Some(uploads.clone()), ..table.clone() },
+            uploads,
             head,
             checked_at: Instant::now(),
             attempts: 0,
@@ -167,7 +171,7 @@ impl Transaction {
 
     /// The name of one of these uploads that may no longer be committed, because a vacuum has seen it.
     pub(super) fn fenced_off(&self, objects: impl Iterator<Item = FileId>) -> Option<String> {
-        self.table.uploads.as_ref()?.fenced_off(self.manifest(), objects)
+        self.uploads.fenced_off(self.manifest(), objects)
     }
 
     /// Tries to commit. If another writer came first, returns false and moves the base up.
@@ -203,11 +207,11 @@ impl Transaction {
         }
         let version = Arc::new(Version::new(self.table.store(), false, manifest, &[&base.state, &edit.next.state]));
 
-        let started = Instant::now();
+        let (started, objects) = (Instant::now(), self.uploads.hand_over(&version.manifest));
         let won = self.place(&version).await;
         self.race_time = started.elapsed();
-        if let (Ok(true) | Err(Error::CommitUnknown { .. }), Some(uploads)) = (&won, &self.table.uploads) {
-            uploads.keep(&version.manifest);
+        if !matches!(won, Ok(true) | Err(Error::CommitUnknown { .. })) {
+            self.uploads.take_back(objects);
         }
         won
     }
@@ -276,8 +280,7 @@ impl Transaction {
     /// Removes the uploads that are not committed, to start over. False if it left some for a vacuum.
     pub(super) async fn discard(&mut self) -> bool {
         self.forget_terms();
-        let names = self.table.uploads.iter().flat_map(|uploads| uploads.take_names()).collect();
-        self.table.store().remove(names).await.is_ok()
+        self.table.store().remove(self.uploads.take_names()).await.is_ok()
     }
 
     /// Cleans up after one run of work that began on `read`. A run that gave `None`, or that a vacuum

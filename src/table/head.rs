@@ -65,6 +65,7 @@ impl Shared {
     /// The newest version as of some moment during this call; `None` if there is no table.
     pub(super) async fn refresh(&self) -> Result<Option<Head>> {
         let known = self.head();
+        let must_reopen = known.version.changed_under_mappings();
         let (manifest, stamp) = if self.is_lone {
             match self.store.as_file().await? {
                 None => return Ok(None),
@@ -74,12 +75,12 @@ impl Shared {
         } else {
             match self.store.latest(known.stamp.as_deref()).await? {
                 Latest::Absent => return Ok(None),
-                Latest::Known if !known.version.changed_under_mappings() => return Ok(Some(known)),
+                Latest::Known if !must_reopen => return Ok(Some(known)),
                 Latest::Known => (known.version.manifest.clone(), known.stamp.clone()),
                 Latest::Other(stored) => (decode_newest(&self.store, &stored)?, Some(Arc::new(stored.stamp))),
             }
         };
-        let version = match known.version.changed_under_mappings() {
+        let version = match must_reopen {
             true => Arc::new(Version::new(&self.store, self.is_lone, manifest, &[])),
             false if manifest.commits == known.version.manifest.commits => known.version.clone(),
             false => Arc::new(Version::new(&self.store, self.is_lone, manifest, &[&known.version])),

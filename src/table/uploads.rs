@@ -11,37 +11,52 @@ use super::Table;
 use crate::Result;
 use crate::codec::BuiltIndex;
 use crate::manifest::{Blob, FileId, Manifest, TableId, layout, unique_id};
-use crate::storage::Upload;
+use crate::storage::{Store, Upload};
 
-/// The objects that one transaction has begun to write, and that no manifest names.
-#[derive(Default)]
-pub(super) struct Uploads(Mutex<HashMap<FileId, Begun>>);
+/// The objects that one transaction has begun to write, and that no manifest names. If the
+/// transaction is cancelled, dropping this removes them.
+pub(super) struct Uploads {
+    store: Store,
+    begun: Mutex<HashMap<FileId, Begun>>,
+}
 
-struct Begun {
+pub(super) struct Begun {
     name: String,
     /// A fence that was committed before the upload began.
     fence: u64,
 }
 
 impl Uploads {
-    /// The name of one of these objects that a vacuum up to `base` may remove, at any time from now on.
-    pub(super) fn fenced_off(&self, base: &Manifest, mut objects: impl Iterator<Item = FileId>) -> Option<String> {
-        let uploads = self.0.lock();
-        objects
-            .find_map(|id| uploads.get(&id).filter(|upload| upload.fence < base.marks.fence))
-            .map(|up| up.name.clone())
+    pub(super) fn new(store: &Store) -> Self {
+        Self { store: store.clone(), begun: Mutex::default() }
     }
 
-    /// Leaves alone from now on what a manifest names that is, or may be, committed.
-    pub(super) fn keep(&self, manifest: &Manifest) {
-        let mut uploads = self.0.lock();
-        for id in manifest.objects() {
-            uploads.remove(&id);
-        }
+    /// The name of one of these objects that a vacuum up to `base` may remove, at any time from now on.
+    pub(super) fn fenced_off(&self, base: &Manifest, objects: impl Iterator<Item = FileId>) -> Option<String> {
+        let begun = self.begun.lock();
+        let upload = objects.filter_map(|id| begun.get(&id)).find(|upload| upload.fence < base.marks.fence)?;
+        Some(upload.name.clone())
+    }
+
+    /// Gives up the objects that `manifest` names, because it may be committed from now on.
+    pub(super) fn hand_over(&self, manifest: &Manifest) -> Vec<(FileId, Begun)> {
+        let mut begun = self.begun.lock();
+        manifest.objects().filter_map(|id| begun.remove_entry(&id)).collect()
+    }
+
+    /// Undoes [`Self::hand_over`], once the manifest is known not to be committed.
+    pub(super) fn take_back(&self, objects: Vec<(FileId, Begun)>) {
+        self.begun.lock().extend(objects);
     }
 
     pub(super) fn take_names(&self) -> Vec<String> {
-        self.0.lock().drain().map(|(_, upload)| upload.name).collect()
+        self.begun.lock().drain().map(|(_, upload)| upload.name).collect()
+    }
+}
+
+impl Drop for Uploads {
+    fn drop(&mut self) {
+        self.store.abandon(self.take_names());
     }
 }
 
@@ -67,7 +82,7 @@ impl Table {
         let manifest = &self.shared.head().version.manifest;
         let name = name(manifest.table, id);
         if let Some(uploads) = &self.uploads {
-            uploads.0.lock().insert(id, Begun { name: name.clone(), fence: manifest.marks.fence });
+            uploads.begun.lock().insert(id, Begun { name: name.clone(), fence: manifest.marks.fence });
         }
         name
     }

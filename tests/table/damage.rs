@@ -10,7 +10,7 @@ const NEWEST: &str = "versions/00000000000000000004.manifest";
 
 /// Two files, deletes, and term statistics in a blob, in four versions.
 async fn fixture(site: &Site) -> Table {
-    let (table, rows) = (site.create(&[]).await, prose(0..160, 12));
+    let (table, rows) = (site.create(&[]).await, prose(0..160, 24));
     table.append(docs(&rows[..120])).await.unwrap();
     table.append(docs(&rows[120..])).await.unwrap();
     assert!(table.delete(&word("w7")).await.unwrap() > 0);

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use datafusion_superfile::{Definition, Error, Operation, Table, TextSettings};
+use futures::StreamExt;
 
 use crate::support::*;
 
@@ -79,6 +80,37 @@ async fn an_outcome_that_cannot_be_learned_is_reported_and_keeps_its_files() {
         }
     });
     assert!(matches!(table.append(docs(&TREES)).await, Err(Error::CommitUnknown { version: 2, .. })));
+    assert_eq!(contents(&site.open().await).await, contents_of(&TREES));
+}
+
+#[tokio::test]
+async fn a_cancelled_write_removes_its_files_unless_it_may_have_committed() {
+    for site in Site::both() {
+        let table = site.create(&[]).await.with_target_file_bytes(1);
+        let until_files = async |wanted: fn(usize) -> bool| {
+            while !wanted(site.names("data").await.iter().filter(|name| name.ends_with(".parquet")).count()) {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::select! {
+            _ = table.append(docs(&TREES[..2]).chain(futures::stream::pending())) => unreachable!(),
+            () = until_files(|count| count == 1) => {}
+        }
+        tokio::time::timeout(Duration::from_secs(20), until_files(|count| count == 0)).await.unwrap();
+    }
+    let site = Site::remote();
+    site.create(&[]).await;
+    let (table, spy) = site.open_spied().await;
+    let gate = spy.pause(Fault::PauseAfter, Request::is_commit);
+    let cancel = tokio::sync::Notify::new();
+    let hang = async {
+        cancel.notify_one();
+        std::future::pending().await
+    };
+    tokio::select! {
+        _ = gate.interleave(table.append(docs(&TREES)), hang) => unreachable!(),
+        () = cancel.notified() => tokio::task::yield_now().await,
+    }
     assert_eq!(contents(&site.open().await).await, contents_of(&TREES));
 }
 
