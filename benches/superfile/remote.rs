@@ -27,6 +27,8 @@ struct Step {
 enum Query {
     Text(String),
     Vector(Vec<f32>),
+    #[cfg(feature = "sql")]
+    Sql(String),
 }
 
 /// The top ten with their text, freshness check included.
@@ -45,11 +47,17 @@ pub async fn steps(args: &Args) -> Result<()> {
     let search = async |search| -> Result<usize> {
         Ok(top_ten(table.get_or_try_init(|| args.table()).await?, &search).await?.num_rows())
     };
+    #[cfg(feature = "sql")]
+    let context = tokio::sync::OnceCell::new();
     for step in args.json::<Vec<Step>>("steps")? {
         let started = now()?;
         let found = match &step.query {
             Query::Text(text) => search(Search::text("body", text, Mode::Any)).await?,
             Query::Vector(vector) => search(Search::knn("embedding", vector)).await?,
+            #[cfg(feature = "sql")]
+            Query::Sql(sql) => {
+                crate::sql::count_rows(context.get_or_try_init(|| crate::sql::open_context(args)).await?, sql).await?
+            }
         };
         emit("remote", &step.case, json!({ "started": started, "ended": now()?, "found": found }));
         tokio::time::sleep(PAUSE).await;

@@ -7,10 +7,8 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
 use std::path::PathBuf;
 
-use xxhash_rust::xxh3::xxh3_64;
-
 use super::local::{FileState, Local, create, failed, if_present, sync, sync_name};
-use super::log::{Identity, Latest, Placed, Stamp, Stored};
+use super::log::{Hint, Identity, Latest, Placed, Stamp, Stored};
 use crate::manifest::layout::{self, Name};
 use crate::{Error, Result};
 
@@ -43,28 +41,26 @@ impl Stamp {
 
 impl Local {
     pub(super) fn latest(&self, known: Option<&Stamp>) -> Result<Latest> {
-        let found = match known {
-            Some(known) => self.latest_from(known)?,
-            None => match self.hinted()? {
-                Some(hinted) => match self.latest_from(&hinted.stamp)? {
-                    Some(Latest::Known) => Some(Latest::Other(hinted)),
-                    other => other,
-                },
-                None => None,
-            },
-        };
-        if let Some(found) = found {
+        if let Some(known) = known
+            && let Some(found) = self.latest_from(known)?
+        {
             return Ok(found);
         }
-        let mut vanished = None;
-        while let Some(version) = self.highest_listed()? {
-            match self.read_version(version)? {
-                Some(stored) => return Ok(Latest::Other(stored)),
-                None if vanished.replace(version) != Some(version) => {} // a vacuum got there first
-                None => return Err(Error::Missing { file: self.manifest_path(version).display().to_string() }),
+        // Goes round only while others commit, and they leave good hints.
+        loop {
+            if let Some(hinted) = self.hinted()?
+                && let Some(found) = self.latest_from(&hinted.stamp)?
+            {
+                return Ok(if let Latest::Known = found { Latest::Other(hinted) } else { found });
+            }
+            let Some(version) = self.highest_listed()? else { return Ok(Latest::Absent) };
+            let stored = self.read_version(version)?;
+            // Since the listing, a vacuum may have freed the number and a stray taken it. A stray is never highest.
+            if self.highest_listed()? == Some(version) {
+                let missing = || Error::Missing { file: self.manifest_path(version).display().to_string() };
+                return stored.map(Latest::Other).ok_or_else(missing);
             }
         }
-        Ok(Latest::Absent)
     }
 
     /// Probes upward from a genuine manifest. `None` if that is gone, which makes the probes worthless.
@@ -88,17 +84,17 @@ impl Local {
 
     /// The manifest that the hint names, if it is still the one that the hint was written for.
     fn hinted(&self) -> Result<Option<Stored>> {
-        let hint = fs::read(self.path(layout::HINT)).unwrap_or_default();
-        let &[version, hash] = hint.as_chunks().0 else { return Ok(None) };
-        let stored = self.read_version(u64::from_le_bytes(version))?;
-        Ok(stored.filter(|stored| xxh3_64(&stored.bytes) == u64::from_le_bytes(hash)))
+        let bytes = fs::read(self.path(layout::HINT)).unwrap_or_default();
+        let Some(hint) = Hint::decode(&bytes) else { return Ok(None) };
+        Ok(self.read_version(hint.version)?.filter(|stored| stored.bytes == hint.manifest))
     }
 
     fn write_hint(&self, version: u64, manifest: &[u8]) {
-        let hint = [version.to_le_bytes(), xxh3_64(manifest).to_le_bytes()].concat();
+        let hint = Hint { version, tag: "", manifest }.encode();
+        // Some file systems flush a file that is emptied and written again, so this is cut afterwards.
         let file = File::options().write(true).create(true).truncate(false).open(self.path(layout::HINT));
         // A lost or torn hint only costs the next reader a listing.
-        let _ = file.and_then(|mut file| file.write_all(&hint));
+        let _ = file.and_then(|mut file| file.write_all(&hint).and_then(|()| file.set_len(hint.len() as u64)));
     }
 
     fn highest_listed(&self) -> Result<Option<u64>> {

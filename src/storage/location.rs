@@ -32,7 +32,8 @@ impl Location {
         let is_scheme = |text: &str| text.len() > 1 && text.chars().all(|c| c.is_alphanumeric() || "+-.".contains(c));
         Self::at(match location.split_once("://") {
             Some((scheme, _)) if is_scheme(scheme) => {
-                let file = Url::parse(location).ok().filter(|url| url.scheme() == "file");
+                let file =
+                    Url::parse(location).ok().filter(|url| url.scheme() == "file" && !location.contains(['?', '#']));
                 file.and_then(|url| url.to_file_path().ok()).map_or_else(|| Place::Url(location.into()), Place::Path)
             }
             _ => Place::Path(location.into()),
@@ -94,8 +95,10 @@ impl Location {
     }
 
     fn parse(&self, text: &str) -> Result<Url> {
-        if without_credentials(text) != text {
-            return Err(self.invalid("give credentials as options or in the environment, not in the URL"));
+        if without_credentials(text) != text || text.contains('#') {
+            return Err(self.invalid(
+                "give credentials as options or in the environment, not in the URL; in a name, write %3F for ? and %23 for #",
+            ));
         }
         Url::parse(text).map_err(|error| self.invalid(error))
     }

@@ -35,6 +35,33 @@ pub(crate) struct Stored {
     pub(crate) bytes: Bytes,
 }
 
+/// A copy of a recent manifest under a fixed name. It is the same on every store, so a table that was
+/// copied from a disk opens as fast as any.
+///
+/// ```text
+/// version: u64 | length of tag: u8 | tag | manifest
+/// ```
+pub(super) struct Hint<'a> {
+    pub(super) version: u64,
+    /// Empty if unknown.
+    pub(super) tag: &'a str,
+    pub(super) manifest: &'a [u8],
+}
+
+impl<'a> Hint<'a> {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let tag = if self.tag.len() > u8::MAX.into() { "" } else { self.tag };
+        [&self.version.to_le_bytes(), &[tag.len() as u8][..], tag.as_bytes(), self.manifest].concat()
+    }
+
+    pub(super) fn decode(bytes: &'a [u8]) -> Option<Self> {
+        let (version, rest) = bytes.split_first_chunk()?;
+        let (&tag_len, rest) = rest.split_first()?;
+        let (tag, manifest) = rest.split_at_checked(tag_len.into())?;
+        Some(Self { version: u64::from_le_bytes(*version), tag: str::from_utf8(tag).ok()?, manifest })
+    }
+}
+
 /// The newest manifest.
 pub(crate) enum Latest {
     /// It is the one that the caller has.

@@ -1,17 +1,13 @@
 //! Manifests in an object store.
 //!
 //! One listing that starts at the last known manifest shows both that it is still the same object
-//! and whether any is newer. The hint is a copy of a recent manifest:
-//!
-//! ```text
-//! version: u64 | length of tag: u8 | tag | manifest
-//! ```
+//! and whether any is newer.
 
 use bytes::Bytes;
-use object_store::{Error as StoreError, PutMode};
+use object_store::PutMode;
 
 use super::Listed;
-use super::log::{Identity, Latest, Placed, Stamp, Stored};
+use super::log::{Hint, Identity, Latest, Placed, Stamp, Stored};
 use super::remote::{Remote, is_taken};
 use crate::manifest::layout::{self, Name};
 use crate::{Error, Result};
@@ -64,32 +60,26 @@ impl Remote {
     }
 
     pub(super) async fn recent(&self) -> Result<Option<Stored>> {
-        Ok(self.get(layout::HINT).await?.and_then(|(hint, _)| {
-            let (version, rest) = hint.split_first_chunk()?;
-            let (&tag_len, rest) = rest.split_first()?;
-            let (tag, manifest) = rest.split_at_checked(tag_len.into())?;
-            let identity = Identity::Tag(String::from_utf8_lossy(tag).into());
-            let stamp = Stamp { version: u64::from_le_bytes(*version), identity };
-            Some(Stored { stamp, bytes: hint.slice_ref(manifest) })
+        Ok(self.get(layout::HINT).await?.and_then(|(bytes, _)| {
+            let Hint { version, tag, manifest } = Hint::decode(&bytes)?;
+            Some(Stored {
+                stamp: Stamp { version, identity: Identity::Tag(tag.into()) },
+                bytes: bytes.slice_ref(manifest),
+            })
         }))
     }
 
     async fn write_hint(&self, version: u64, tag: &str, manifest: &[u8]) {
-        let tag = if tag.len() > u8::MAX.into() { "" } else { tag };
-        let hint = [&version.to_le_bytes(), &[tag.len() as u8][..], tag.as_bytes(), manifest].concat();
-        // A stale hint only costs the next reader a round.
-        let _ = self.put(layout::HINT, hint.into(), PutMode::Overwrite).await;
+        // A stale hint only costs the next reader a round or two.
+        let _ = self.put(layout::HINT, Hint { version, tag, manifest }.encode().into(), PutMode::Overwrite).await;
     }
 
     pub(super) async fn place(&self, base: Option<&Stamp>, version: u64, bytes: Bytes) -> Result<Placed> {
         let name = layout::manifest(version);
         let tag = match self.put(&name, bytes.clone(), PutMode::Create).await {
             Ok(tag) => tag,
-            // The client retries by itself, so what it met may be its own first attempt.
+            // The client retries by itself, so after any failure an earlier attempt may have landed.
             Err(error) if is_taken(&error) => return Ok(Placed::Unsure(None)),
-            Err(error @ (StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. })) => {
-                return Err(self.failed(&name, &error));
-            }
             Err(error) => return Ok(Placed::Unsure(Some(self.failed(&name, &error)))),
         };
         let (listed, ()) = futures::join!(self.versions_from(base), self.write_hint(version, &tag, &bytes));

@@ -59,6 +59,7 @@ impl Blocks {
     }
 
     /// The verified bytes of each range, fetched together. Those of a mapped file are not copied.
+    #[cfg(feature = "sql")]
     pub(crate) async fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let mut view = self.view();
         ranges.iter().for_each(|range| view.want(range.clone()));

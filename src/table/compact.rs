@@ -173,9 +173,10 @@ async fn optimize_once(transaction: &mut Transaction) -> Result<Option<Optimized
             has_unsettled |= !is_settled(file);
         }
     }
+    is_needed |= has_unsettled && files.len() > 1;
     if base.has_damaged_term_runs().await? {
         transaction.rebuild_term_runs();
-    } else if !is_needed && !(has_unsettled && files.len() > 1) {
+    } else if !is_needed {
         return Ok(Some(Optimized::default()));
     }
     replace(transaction, Operation::Optimize, &files).await

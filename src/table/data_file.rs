@@ -169,6 +169,7 @@ impl DataFile {
     }
 
     /// The verified bytes of each range, fetched together. A range lies before the directory or in the tail.
+    #[cfg(feature = "sql")]
     pub(crate) async fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let tail = self.entry().meta.tail.range();
         let in_tail =

@@ -2,13 +2,15 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::compute::take_arrays;
 use arrow::datatypes::Int64Type;
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
 use foldhash::HashSet;
 
 use super::{KeyKind, RowAddress, SearchStats, Snapshot};
+use crate::codec::Bitmap;
 use crate::format::{Column, ColumnRanges};
 use crate::manifest::{FileEntry, FileId};
 use crate::{Error, Result};
@@ -59,24 +61,24 @@ impl Snapshot {
         Ok(kept)
     }
 
-    /// The rows whose key a later row has too, ascending. The snapshot must have no deletes.
-    pub(super) async fn repeated_keys(&self, key: KeyKind) -> Result<Vec<RowAddress>> {
-        let mut repeated = Vec::new();
-        for (file, span) in self.spans(|_| KEY_BATCH).into_iter().filter(|_| self.rows() > 1) {
-            let mut rows = addresses(file, span);
-            let mut keys = self.keys(key, &rows).await?;
-            if (rows.len() as u64) < self.rows() {
-                let holders = self.find_keys(key, &keys).await?;
-                if holders.len() > rows.len() {
-                    (keys, rows) = (self.keys(key, &holders).await?, holders);
-                }
+    /// The rows whose key a later row has too, ascending; unless `all`, just some. The snapshot must have no deletes.
+    ///
+    /// Goes backwards, so that each key is looked up once, for its last row, however often it occurs.
+    pub(super) async fn repeated_keys(&self, key: KeyKind, all: bool) -> Result<Vec<RowAddress>> {
+        let mut repeated: Vec<_> = self.manifest().files.iter().map(|file| Bitmap::empty(file.meta.rows)).collect();
+        for (file, span) in self.spans(|_| KEY_BATCH).into_iter().rev().filter(|_| self.rows() > 1) {
+            let rows = addresses(file, span.filter(|&row| !repeated[file as usize].contains(row)));
+            let keys = self.keys(key, &rows).await?;
+            let last = last_occurrences(&keys)?;
+            let holders = self.locate_keys(key, &take_arrays(&keys, &last, None)?).await?;
+            let mut earlier =
+                holders.into_iter().filter(|&(row, place)| row < rows[last.value(place) as usize]).peekable();
+            if !all && let Some(&(row, _)) = earlier.peek() {
+                return Ok(vec![row]);
             }
-            let fields = keys.iter().map(|column| SortField::new(column.data_type().clone())).collect();
-            let keys = RowConverter::new(fields)?.convert_columns(&keys)?;
-            let mut seen = HashSet::with_capacity_and_hasher(rows.len(), <_>::default());
-            repeated.extend(rows.iter().zip(&keys).rev().filter(|(_, key)| !seen.insert(*key)).map(|(row, _)| row));
+            earlier.for_each(|(row, _)| repeated[row.file as usize].insert(row.row));
         }
-        Ok(in_order(repeated))
+        Ok(repeated.iter().zip(0..).flat_map(|(rows, file)| addresses(file, rows.iter())).collect())
     }
 
     /// The error for a second row with the key of `row`.
@@ -99,6 +101,15 @@ impl Snapshot {
         let bounds = ranges.min.as_primitive::<Int64Type>().iter().zip(ranges.max.as_primitive::<Int64Type>());
         Ok(bounds.map(|(min, max)| min.unwrap_or(i64::MIN)..=max.unwrap_or(i64::MAX)).collect())
     }
+}
+
+/// Where each distinct key occurs last, ascending.
+fn last_occurrences(keys: &[ArrayRef]) -> Result<UInt32Array> {
+    let fields = keys.iter().map(|column| SortField::new(column.data_type().clone())).collect();
+    let keys = RowConverter::new(fields)?.convert_columns(keys)?;
+    let mut seen = HashSet::with_capacity_and_hasher(keys.num_rows(), <_>::default());
+    let last: Vec<_> = (0..keys.num_rows() as u32).rev().filter(|&at| seen.insert(keys.row(at as usize))).collect();
+    Ok(UInt32Array::from_iter_values(last.into_iter().rev()))
 }
 
 pub(super) fn addresses(file: u32, rows: impl IntoIterator<Item = u32>) -> Vec<RowAddress> {

@@ -223,10 +223,11 @@ impl Write {
             let (files, mut superseded) = (&self.added.files, Vec::new());
             let has_key = !files.definition().primary_key().is_empty();
             for (key, applies) in [(KeyKind::Primary, has_key), (KeyKind::RowId, self.added.keeps_row_ids)] {
-                let repeated = if applies { files.repeated_keys(key).await? } else { Vec::new() };
+                let may_repeat = key == KeyKind::Primary && self.removal.same_keys;
+                let repeated = if applies { files.repeated_keys(key, may_repeat).await? } else { Vec::new() };
                 match repeated.first() {
                     None => {}
-                    Some(_) if key == KeyKind::Primary && self.removal.same_keys => superseded = repeated,
+                    Some(_) if may_repeat => superseded = repeated,
                     Some(&row) => return Err(files.duplicate_key(key, row, "occurs twice in the new rows").await),
                 }
             }

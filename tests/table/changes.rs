@@ -110,6 +110,28 @@ async fn keys_stay_unique_and_the_last_upsert_wins() {
 }
 
 #[tokio::test]
+async fn hot_keys_cost_no_more_than_others_and_equal_floats_are_one_key() {
+    let rows = |keys: Vec<f64>| {
+        let order: ArrayRef = Arc::new(Int64Array::from_iter_values(0..keys.len() as i64));
+        RecordBatch::try_from_iter([
+            ("key", Arc::new(arrow::array::Float64Array::from(keys)) as ArrayRef),
+            ("n", order),
+        ])
+        .unwrap()
+    };
+    let (site, hot) = (Site::local(), rows((0..70_000).map(|n| f64::from(n % 2)).collect()));
+    let definition = Definition::new(&hot.schema()).unwrap().with_primary_key(&["key"]).unwrap();
+    let table = Table::create(site.location(), definition).await.unwrap();
+    for repeats in [hot.clone(), rows(vec![0.0, -0.0])] {
+        assert_fails(table.append(stream_of(repeats)).await, &["duplicate primary key"]);
+    }
+    for (repeats, kept) in [(hot, [69_998, 69_999]), (rows(vec![0.0, -0.0]), [69_999, 1])] {
+        table.upsert(stream_of(repeats)).await.unwrap();
+        assert_eq!(integers(scan(&table.last_snapshot(), &["n"]).await.unwrap().column(0)), kept);
+    }
+}
+
+#[tokio::test]
 async fn row_ids_last_through_updates_and_compaction() {
     let site = Site::local();
     let table = site.create(&TREE_FILES).await;

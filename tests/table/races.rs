@@ -49,7 +49,7 @@ async fn a_key_committed_during_a_write_is_seen() {
 
 #[tokio::test]
 async fn a_commit_whose_reply_is_lost_happens_once() {
-    for fault in [Fault::LoseReply, Fault::MeetItself, Fault::Refuse, Fault::LandLate(3)] {
+    for fault in [Fault::LoseReply, Fault::DenyAfter, Fault::MeetItself, Fault::Refuse, Fault::LandLate(3)] {
         let site = Site::remote();
         let (location, spy) = site.spied();
         spy.once(Request::is_commit, fault.clone());

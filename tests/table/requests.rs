@@ -102,6 +102,16 @@ async fn eight_small_files_cost_a_request_each() {
 }
 
 #[tokio::test]
+async fn a_table_copied_from_a_disk_takes_no_more_rounds() {
+    let (local, site) = (Site::local(), Site::in_memory());
+    local.create(&[]).await.append(docs(&prose(0..2000, 30))).await.unwrap();
+    for name in local.names("").await {
+        site.write(&name, local.read(&name).await).await;
+    }
+    assert_within(&cold(&site, &word("w5 w700")).await.2, 5, 16);
+}
+
+#[tokio::test]
 async fn a_thousand_files_cost_what_ten_do() {
     let mut costs = Vec::new();
     for files in [10, 1000] {

@@ -8,10 +8,6 @@ use arrow::datatypes::{Float32Type, Int64Type};
 use datafusion_superfile::{Comparison, Condition, Definition, Hit, Location, Mode, Search, Snapshot, Table};
 use fastrand::Rng;
 
-fn seeds(default: u64) -> std::ops::Range<u64> {
-    0..std::env::var("SUPERFILE_SEEDS").map_or(default, |seeds| seeds.parse().unwrap())
-}
-
 const TEXT_COLUMNS: [&str; 2] = ["title", "body"];
 
 #[derive(Clone)]
@@ -284,7 +280,7 @@ async fn fill(table: &Table, rng: &mut Rng) -> BTreeMap<i64, Row> {
 
 #[tokio::test]
 async fn searches_equal_a_plain_evaluation() {
-    for seed in seeds(10) {
+    for seed in 0..crate::support::seeds(10) {
         let (rng, folder) = (&mut Rng::with_seed(seed), tempfile::tempdir().unwrap());
         let text = format!("title, body(positions={})", seed % 3 != 0);
         let options = [("text", text.as_str()), ("vector", "vector(metric=l2)"), ("primary_key", "id")];

@@ -65,6 +65,8 @@ async fn locations_that_cannot_work_say_why_and_show_no_secret() {
     for (url, cause) in [
         ("s3://key:hunter22@bucket/docs", "not in the URL"),
         ("az://box/docs?sig=hunter22", "not in the URL"),
+        ("file:///nowhere/run#1", "%23"),
+        ("file:///nowhere/run?1", "%3F"),
         ("gopher://host/docs", "gopher://"),
         ("", "location"),
     ] {

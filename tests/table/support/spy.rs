@@ -51,6 +51,8 @@ pub enum Fault {
     Refuse,
     /// Takes effect, then fails.
     LoseReply,
+    /// Takes effect, and then says that access is denied, as a client's own retry may.
+    DenyAfter,
     /// A create takes effect, and then says that the object exists, as a client's own retry does.
     MeetItself,
     /// A put fails now, and takes effect after this many turns of the scheduler.
@@ -219,6 +221,9 @@ impl Spy {
     async fn reply<T>(fault: &Option<Fault>, result: Result<T>) -> Result<T> {
         match fault {
             Some(Fault::LoseReply) => return Err(injected()),
+            Some(Fault::DenyAfter) => {
+                return Err(Error::PermissionDenied { path: "".into(), source: injected().into() });
+            }
             Some(Fault::Delay(count)) => turns(*count).await,
             Some(Fault::PauseAfter(gate)) => gate.pass().await,
             _ => {}
