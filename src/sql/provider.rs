@@ -14,6 +14,7 @@ use futures::FutureExt;
 
 use super::config::SuperfileOptions;
 use super::functions::is_self_contained;
+use super::plan::{NoScore, check_score};
 use super::search::{Cut, Request, SearchExec};
 use crate::format::Column;
 use crate::{Definition, Snapshot, Table};
@@ -105,8 +106,7 @@ pub struct SuperfileProvider {
     pub(super) is_unnamed_version: bool,
     /// Whether a search is among the scan's filters.
     pub(super) is_searched: bool,
-    /// Why `score` cannot be read.
-    pub(super) no_score: Option<Arc<str>>,
+    pub(super) no_score: Option<NoScore>,
     pub(super) cut: Cut,
 }
 
@@ -240,18 +240,6 @@ impl SuperfileProvider {
     pub(super) fn is_pinned(&self) -> bool {
         self.snapshot.is_some()
     }
-
-    /// Fails if a scan of these columns and filters would read a `score` that no index can give.
-    pub(super) fn check_score(&self, projection: &[usize], filters: &[Expr]) -> Result<()> {
-        let (Some(reason), Some(layout)) = (&self.no_score, &self.layout) else { return Ok(()) };
-        let is_projected = projection.iter().any(|&place| layout.outputs[place] == Output::Score);
-        let mut filtered = filters.iter().flat_map(Expr::column_refs);
-        if is_projected || filtered.any(|column| layout.named(&column.name) == Some(&Output::Score)) {
-            let score = layout.definition.score_field();
-            return plan_err!("this query reads {} (as * may), but {reason}", score.name());
-        }
-        Ok(())
-    }
 }
 
 #[async_trait]
@@ -294,7 +282,7 @@ impl TableProvider for SuperfileProvider {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (layout, options) = (self.layout(), SuperfileOptions::of(session.config_options()));
         let projection = projection.cloned().unwrap_or_else(|| (0..layout.outputs.len()).collect());
-        self.check_score(&projection, filters)?;
+        check_score(self, &projection, filters)?;
         let snapshot = match &self.snapshot {
             Some(snapshot) => snapshot.clone(),
             None => options.for_reading(&self.table).snapshot().await?,

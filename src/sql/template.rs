@@ -14,7 +14,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use super::SuperfileProvider;
 use super::config::SuperfileOptions;
 use super::functions::{contains, is_self_contained};
-use super::plan::{counted_input, has_later_filters, score_order};
+use super::plan::{check_score, counted_input, has_later_filters, score_order};
 use super::provider::{Layout, Output};
 use super::search::{Request, is_key_lookup, physical_expr, read_batch, rows_per_batch};
 use crate::table::PreparedSearch;
@@ -136,7 +136,7 @@ impl Template {
             return Ok(None);
         }
         let projection = scan.projection.clone().unwrap_or_else(|| (0..layout.outputs.len()).collect());
-        provider.check_score(&projection, &scan.filters)?;
+        check_score(provider, &projection, &scan.filters)?;
         let options = SuperfileOptions::of(state.config_options());
         Ok(Some(Self {
             table: options.for_reading(provider.table()),

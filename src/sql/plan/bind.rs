@@ -13,6 +13,7 @@ use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
 
 use super::lineage::{origin, our_scan, with_provider};
 use super::push::{push_on_clause, push_where_clause};
+use super::refusal::note_misplaced_predicates;
 use crate::format::IndexSettings;
 use crate::sql::SuperfileProvider;
 use crate::sql::functions::{Kind, SearchFunction, column_of, contains, vector_literal};
@@ -70,6 +71,7 @@ fn bind(mut plan: LogicalPlan) -> Result<LogicalPlan> {
     if let Some((scan, provider)) = our_scan(&plan) {
         return settle_scan(scan, provider);
     }
+    plan = note_misplaced_predicates(plan)?;
     let inputs: Vec<_> = plan.inputs().into_iter().cloned().collect();
     let inputs: Vec<_> = inputs.iter().collect();
     let resolve_outer = |plan: LogicalPlan| plan.map_expressions(|expr| resolve_calls(expr, &inputs, outer_column_of));

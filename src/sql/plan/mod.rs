@@ -24,6 +24,7 @@ use futures::future::try_join_all;
 pub(super) use bind::{BindSearches, FoldVectors};
 use lineage::{our_scan, searched_scan, with_provider};
 pub(super) use order::{has_later_filters, score_order};
+pub(super) use refusal::{NoScore, check_score};
 
 use super::config::SuperfileOptions;
 use super::functions::{contains, needs_the_plan};

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{JoinType, NullEquality, Result, plan_err};
+use datafusion::common::{DFSchema, JoinType, NullEquality, Result, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{
     Expr, ExprSchemable, FetchType, Join, Limit, LogicalPlan, SkipType, Sort, SortExpr, TableScan,
 };
 
-use super::late::{Path, sort_by_address};
+use super::late::{Path, sort_by_address, sort_by_every_column};
 use super::lineage::{map_inputs, our_scan, provider_place, searched_scan, sources, with_provider};
 use crate::sql::SuperfileProvider;
 use crate::sql::functions::{Kind, Logic, is_fused, is_search, is_self_contained, visit_predicates};
 use crate::sql::provider::Output;
-use crate::sql::search::{Cut, MAX_BEST_ROWS, rows_per_batch};
+use crate::sql::search::{Cut, MAX_BEST_ROWS, is_fetch, rows_per_batch};
 
 /// A sort key that is the score of a search.
 pub(in crate::sql) struct ScoreOrder {
@@ -116,14 +116,14 @@ impl Rewriter {
             Some(order) => Path::along(&sort.input, &order.path),
             None => Path::to_any_search(&sort.input),
         };
-        let Some(path) = path else {
-            let has_score = sort.expr.iter().any(|key| score_order(key, &sort.input).is_some());
-            return Ok(has_score.then(|| LogicalPlan::Sort(super::late::sort_by_every_column(sort.clone()))));
-        };
+        if path.is_none() && !sort.expr.iter().any(|key| score_order(key, &sort.input).is_some()) {
+            return Ok(None);
+        }
         if let Some(lowered) = lower(sort)? {
             let sorted = self.sort(&lowered)?.unwrap_or(LogicalPlan::Sort(lowered));
             return map_inputs(sort.input.as_ref().clone(), |_, _| Ok(sorted.clone())).map(Some);
         }
+        let Some(path) = path else { return self.sort_without_address(sort).map(Some) };
 
         let is_best_first = by_score.is_some_and(|order| order.is_best_first() && !order.is_limited);
         let best = sort.fetch.filter(|&k| is_best_first && k <= MAX_BEST_ROWS).zip(filtering_joins(&path));
@@ -142,6 +142,20 @@ impl Rewriter {
         sort_by_address(sort, &path, cut).map(Some)
     }
 
+    /// A sort after a UNION or a GROUP BY. Each input of a UNION ALL need give only its own first rows.
+    fn sort_without_address(&self, sort: &Sort) -> Result<LogicalPlan> {
+        let mut sort = sort_by_every_column(sort.clone());
+        if let (LogicalPlan::Union(union), Some(_)) = (sort.input.as_ref(), sort.fetch) {
+            let sorted = map_inputs(sort.input.as_ref().clone(), |_, input| {
+                let keys = keys_below(&sort.expr, &union.schema, &columns_of(&input))?;
+                let below = Sort { expr: keys, input: Arc::new(input), fetch: sort.fetch };
+                Ok(self.sort(&below)?.unwrap_or_else(|| Arc::unwrap_or_clone(below.input)))
+            })?;
+            sort.input = Arc::new(sorted);
+        }
+        Ok(LogicalPlan::Sort(sort))
+    }
+
     fn rows_in_one_batch(&self, scan: &TableScan, provider: &SuperfileProvider) -> usize {
         let layout = provider.layout();
         let outputs = (0..scan.projected_schema.fields().len()).map(|at| &layout.outputs[provider_place(scan, at)]);
@@ -157,22 +171,28 @@ pub(in crate::sql) fn has_later_filters(scan: &TableScan, provider: &SuperfilePr
 
 /// The same sort below the projection or alias that it is on, which is then computed for the sorted rows alone.
 fn lower(sort: &Sort) -> Result<Option<Sort>> {
-    let (exprs, input): (Vec<Expr>, _) = match sort.input.as_ref() {
+    let (exprs, input) = match sort.input.as_ref() {
         LogicalPlan::Projection(projection) => (projection.expr.clone(), &projection.input),
-        LogicalPlan::SubqueryAlias(alias) => {
-            (alias.input.schema().columns().into_iter().map(Expr::Column).collect(), &alias.input)
-        }
+        LogicalPlan::SubqueryAlias(alias) => (columns_of(&alias.input), &alias.input),
         _ => return Ok(None),
     };
+    let keys = keys_below(&sort.expr, sort.input.schema(), &exprs)?;
+    let can_move =
+        keys.iter().all(|key| is_self_contained(&key.expr) && !key.expr.is_volatile()) && !exprs.iter().any(is_fetch);
+    Ok(can_move.then(|| Sort { expr: keys, input: Arc::clone(input), fetch: sort.fetch }))
+}
+
+fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
+    plan.schema().columns().into_iter().map(Expr::Column).collect()
+}
+
+/// The keys, with each column of `schema` replaced by the expression at its place.
+fn keys_below(keys: &[SortExpr], schema: &DFSchema, exprs: &[Expr]) -> Result<Vec<SortExpr>> {
     let below = |expr: Expr| match expr.try_as_col() {
-        Some(column) => Ok(Transformed::yes(exprs[sort.input.schema().index_of_column(column)?].clone().unalias())),
+        Some(column) => Ok(Transformed::yes(exprs[schema.index_of_column(column)?].clone().unalias())),
         None => Ok(Transformed::no(expr)),
     };
-    let keys = sort.expr.iter().map(|key| Ok(key.with_expr(key.expr.clone().transform_up(below).data()?)));
-    let keys = keys.collect::<Result<Vec<_>>>()?;
-    let can_move = keys.iter().all(|key| is_self_contained(&key.expr) && !key.expr.is_volatile())
-        && !exprs.iter().any(crate::sql::search::is_fetch);
-    Ok(can_move.then(|| Sort { expr: keys, input: Arc::clone(input), fetch: sort.fetch }))
+    keys.iter().map(|key| Ok(key.with_expr(key.expr.clone().transform_up(below).data()?))).collect()
 }
 
 /// If each of the search's rows that finds its join keys gives the sort at least one row: how many

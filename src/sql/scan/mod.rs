@@ -59,6 +59,8 @@ pub(super) async fn plan(
     }
     let described: Vec<_> = files.iter().map(|file| describe(file)).collect();
     let described: Vec<_> = stream::iter(described).buffered(CONCURRENT_FILES).try_collect().await?;
+    let files_each = described.len().div_ceil(session.config_options().execution.target_partitions.max(1));
+    let groups = described.chunks(files_each).map(|files| FileGroup::new(files.to_vec())).collect();
 
     let readers = reader::Readers(session.runtime_env().cache_manager.get_file_metadata_cache());
     let source = ParquetSource::new(Arc::clone(&layout.schema))
@@ -66,7 +68,7 @@ pub(super) async fn plan(
         .with_parquet_file_reader_factory(Arc::new(readers));
     // The source asks for a store, but all reads go through our readers.
     let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
-        .with_file_groups(FileGroup::new(described).split_files(session.config_options().execution.target_partitions))
+        .with_file_groups(groups)
         .with_statistics(statistics::of(&files, layout, &read)?)
         .with_expr_adapter(Some(Arc::new(reader::ByFieldId::new(layout))))
         .with_limit(limit.filter(|_| predicate.is_none()))

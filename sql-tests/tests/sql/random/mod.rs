@@ -57,6 +57,10 @@ const STATEMENTS: &[&str] = &[
      ORDER BY score, id LIMIT $k",
     "SELECT id, body, score, rank() OVER (PARTITION BY team ORDER BY score) FROM docs WHERE $where
      ORDER BY score $tie LIMIT $k",
+    "SELECT id, title, -score AS s FROM docs WHERE $where UNION ALL SELECT team, label, 1::FLOAT FROM teams
+     ORDER BY s DESC, id, title LIMIT $k OFFSET $skip",
+    "SELECT a.id, docs.id, docs.body, docs.score FROM (SELECT id, n FROM docs WHERE $other) a
+     JOIN (SELECT * FROM docs WHERE $where) docs ON a.n = docs.id ORDER BY docs.score, docs.id, a.id LIMIT $k",
     "SELECT label FROM teams WHERE team IN (SELECT team FROM docs WHERE $where) ORDER BY label",
     "SELECT label FROM teams WHERE EXISTS (SELECT 1 FROM docs WHERE $where AND docs.team = teams.team) ORDER BY label",
     "SELECT (SELECT title FROM docs WHERE $where ORDER BY score $tie LIMIT 1), (SELECT count(*) FROM docs WHERE $where)",

@@ -97,7 +97,7 @@ async fn a_statement_reads_one_snapshot_under_the_hosts_own_planner() -> Result<
     meddler.table.set(provider.downcast_ref::<SuperfileProvider>().unwrap().table().clone()).unwrap();
 
     // The subquery that gives the query text is planned and run first, and a commit lands after it.
-    let sql = "SELECT (SELECT count(*) FROM docs), count(*) FROM docs
+    let sql = "SELECT (SELECT count(*) FROM docs) AS every, count(*) FROM docs
                WHERE bm25_match(title, (SELECT min(title) FROM docs WHERE bm25_match(body, 'oak')))";
     assert_eq!(session.rows(sql).await, ["15 15"]);
     assert_eq!(meddler.plans.load(Relaxed), 2);

@@ -111,6 +111,10 @@ async fn limits_reach_the_index_in_every_shape() {
     let ties = Run::of(&session, "SELECT id FROM docs WHERE knn(v, [50, 1]) ORDER BY score, id DESC LIMIT 2").await;
     assert_eq!((ties.rows_searched(), ties.rows), (3, vec!["50".to_owned(), "51".to_owned()]));
 
+    let union = "SELECT body, score FROM docs WHERE knn(v, [5, 1]) UNION ALL
+                 SELECT body, score FROM docs WHERE knn(v, [2500, 1]) ORDER BY score LIMIT 3";
+    assert_eq!(Run::of(&session, union).await.rows_searched(), 6);
+
     // Every match is sorted, but only three bodies are read.
     let late = Run::of(&session, "SELECT body FROM docs WHERE bm25_match(body, 'oak') ORDER BY team LIMIT 3").await;
     assert!(late.text().contains("SuperfileFetchExec: columns=[body]"), "{}", late.text());
