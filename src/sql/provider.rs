@@ -35,6 +35,11 @@ pub(super) enum Output {
 }
 
 impl Output {
+    /// The column that is read for this one.
+    pub(super) fn stored(&self) -> Option<&Column> {
+        if let Self::Stored(column) = self { Some(column) } else { None }
+    }
+
     /// The stored column that a filter means by this one.
     pub(super) fn column(&self) -> Option<&Column> {
         match self {

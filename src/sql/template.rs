@@ -191,7 +191,16 @@ impl Template {
         let range = match self.rows {
             Rows::Count => None,
             Rows::Range { start, end, .. } => match end.into_iter().chain(request.max_rows).min() {
-                Some(end) if end <= rows_per_batch(snapshot, self.outputs.iter(), self.batch_size) => Some(start..end),
+                Some(end)
+                    if end
+                        <= rows_per_batch(
+                            snapshot,
+                            self.outputs.iter().filter_map(Output::stored),
+                            self.batch_size,
+                        ) =>
+                {
+                    Some(start..end)
+                }
                 _ => return Ok(None),
             },
         };

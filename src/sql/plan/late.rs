@@ -21,8 +21,8 @@ const MAX_LATE_ROWS: usize = 8192;
 pub(super) struct Path<'a> {
     /// Each node above the scan, from the top, and which of its inputs leads on.
     pub(super) steps: Vec<(&'a LogicalPlan, usize)>,
-    scan: &'a TableScan,
-    provider: &'a SuperfileProvider,
+    pub(super) scan: &'a TableScan,
+    pub(super) provider: &'a SuperfileProvider,
 }
 
 fn passes_columns(plan: &LogicalPlan) -> bool {
@@ -101,7 +101,7 @@ impl<'a> Path<'a> {
     }
 }
 
-fn is_copy(expr: &Expr) -> bool {
+pub(super) fn is_copy(expr: &Expr) -> bool {
     match expr {
         Expr::Alias(alias) => is_copy(&alias.expr),
         _ => matches!(expr, Expr::Column(_)),

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{
     Expr, ExprSchemable, FetchType, Join, Limit, LogicalPlan, SkipType, Sort, SortExpr, TableScan,
 };
 
-use super::late::{Path, sort_by_address, sort_by_every_column};
+use super::late::{Path, is_copy, sort_by_address, sort_by_every_column};
 use super::lineage::{map_inputs, our_scan, provider_place, searched_scan, sources, with_provider};
 use crate::sql::SuperfileProvider;
 use crate::sql::functions::{Kind, Logic, is_fused, is_search, is_self_contained, visit_predicates};
@@ -119,7 +119,10 @@ impl Rewriter {
         if path.is_none() && !sort.expr.iter().any(|key| score_order(key, &sort.input).is_some()) {
             return Ok(None);
         }
-        if let Some(lowered) = lower(sort)? {
+        // DataFusion may share the batches that a projection computes among threads, which loses their order.
+        let batch_rows = path.as_ref().map_or(self.batch_size, |path| self.rows_in_one_batch(path));
+        let is_one_batch = sort.fetch.is_some_and(|k| k <= batch_rows);
+        if let Some(lowered) = lower(sort, is_one_batch)? {
             let sorted = self.sort(&lowered)?.unwrap_or(LogicalPlan::Sort(lowered));
             return map_inputs(sort.input.as_ref().clone(), |_, _| Ok(sorted.clone())).map(Some);
         }
@@ -130,10 +133,9 @@ impl Rewriter {
         let keeps_ties = sort.expr.len() > 1;
         if let (Some((k, _)), Some((scan, provider)), false) = (best, searched_scan(&sort.input), keeps_ties)
             && self.may_drop_sorts
-            && k <= self.rows_in_one_batch(scan, provider)
+            && is_one_batch
             && !has_later_filters(scan, provider)
         {
-            // One batch stays in order whatever operators lie above it.
             let mut provider = provider.clone();
             provider.cut = Cut::Sorted { skip: 0, k };
             return Ok(Some(LogicalPlan::TableScan(with_provider(scan, provider))));
@@ -156,10 +158,10 @@ impl Rewriter {
         Ok(LogicalPlan::Sort(sort))
     }
 
-    fn rows_in_one_batch(&self, scan: &TableScan, provider: &SuperfileProvider) -> usize {
+    fn rows_in_one_batch(&self, &Path { scan, provider, .. }: &Path<'_>) -> usize {
         let layout = provider.layout();
         let outputs = (0..scan.projected_schema.fields().len()).map(|at| &layout.outputs[provider_place(scan, at)]);
-        rows_per_batch(&provider.known_snapshot(), outputs, self.batch_size)
+        rows_per_batch(&provider.known_snapshot(), outputs.filter_map(Output::column), self.batch_size)
     }
 }
 
@@ -170,15 +172,16 @@ pub(in crate::sql) fn has_later_filters(scan: &TableScan, provider: &SuperfilePr
 }
 
 /// The same sort below the projection or alias that it is on, which is then computed for the sorted rows alone.
-fn lower(sort: &Sort) -> Result<Option<Sort>> {
+fn lower(sort: &Sort, may_compute_later: bool) -> Result<Option<Sort>> {
     let (exprs, input) = match sort.input.as_ref() {
         LogicalPlan::Projection(projection) => (projection.expr.clone(), &projection.input),
         LogicalPlan::SubqueryAlias(alias) => (columns_of(&alias.input), &alias.input),
         _ => return Ok(None),
     };
     let keys = keys_below(&sort.expr, sort.input.schema(), &exprs)?;
-    let can_move =
-        keys.iter().all(|key| is_self_contained(&key.expr) && !key.expr.is_volatile()) && !exprs.iter().any(is_fetch);
+    let can_move = keys.iter().all(|key| is_self_contained(&key.expr) && !key.expr.is_volatile())
+        && (may_compute_later || exprs.iter().all(is_copy))
+        && !exprs.iter().any(is_fetch);
     Ok(can_move.then(|| Sort { expr: keys, input: Arc::clone(input), fetch: sort.fetch }))
 }
 

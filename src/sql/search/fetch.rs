@@ -27,7 +27,6 @@ use futures::{TryStreamExt, stream};
 
 use super::rows::{rows_per_batch, unpack};
 use crate::format::Column;
-use crate::sql::provider::Output;
 use crate::{SearchStats, Snapshot};
 
 /// The value of `column` in the row at `address`, as `field`.
@@ -212,8 +211,7 @@ impl ExecutionPlan for FetchExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (fetches, metrics) = (Arc::clone(&self.fetches), BaselineMetrics::new(&self.metrics, partition));
-        let outputs: Vec<_> = fetches.columns.iter().cloned().map(Output::Stored).collect();
-        let step = rows_per_batch(&fetches.snapshot, outputs.iter(), context.session_config().batch_size());
+        let step = rows_per_batch(&fetches.snapshot, fetches.columns.iter(), context.session_config().batch_size());
         let in_steps = move |batch: RecordBatch| {
             let starts = (0..batch.num_rows()).step_by(step);
             stream::iter(starts.map(move |start| Ok(batch.slice(start, step.min(batch.num_rows() - start)))))

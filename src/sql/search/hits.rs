@@ -48,7 +48,11 @@ impl Running {
 
     pub(super) fn rows_per_batch(&self, outputs: &[Output]) -> usize {
         let filtered = self.request.later.iter().flat_map(|filter| &filter.inputs);
-        rows_per_batch(&self.request.snapshot, outputs.iter().chain(filtered), self.batch_size)
+        rows_per_batch(
+            &self.request.snapshot,
+            outputs.iter().chain(filtered).filter_map(Output::stored),
+            self.batch_size,
+        )
     }
 
     /// The hits that pass the filters which wait for scores.

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, Float32Array, NullArray, RecordBatch, RecordBatchOp
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_err};
 
+use crate::format::Column;
 use crate::sql::provider::Output;
 use crate::table::PreparedSearch;
 use crate::{Hit, RowAddress, SearchStats, Snapshot};
@@ -24,14 +25,12 @@ pub(super) fn unpack(address: u64) -> RowAddress {
 /// How many rows of these columns make a batch, going by the file whose rows are largest.
 pub(in crate::sql) fn rows_per_batch<'a>(
     snapshot: &Snapshot,
-    outputs: impl Iterator<Item = &'a Output> + Clone,
+    columns: impl Iterator<Item = &'a Column> + Clone,
     batch_size: usize,
 ) -> usize {
     let row_bytes = snapshot.files().iter().map(|file| {
         let meta = &file.entry().meta;
-        let bytes =
-            outputs.clone().map(|output| if let Output::Stored(it) = output { meta.column_bytes(it.id) } else { 0 });
-        bytes.sum::<u64>() / u64::from(meta.rows.max(1))
+        columns.clone().map(|column| meta.column_bytes(column.id)).sum::<u64>() / u64::from(meta.rows.max(1))
     });
     ((BATCH_BYTES / row_bytes.max().unwrap_or(0).max(1)) as usize).clamp(1, batch_size.max(1))
 }
@@ -45,8 +44,7 @@ pub(in crate::sql) async fn read_batch(
     stats: &SearchStats,
 ) -> Result<RecordBatch> {
     let addresses: Vec<_> = hits.iter().map(|hit| hit.address).collect();
-    let columns: Vec<_> =
-        outputs.iter().filter_map(|it| if let Output::Stored(it) = it { Some(it) } else { None }).collect();
+    let columns: Vec<_> = outputs.iter().filter_map(Output::stored).collect();
     let mut stored = snapshot.fetch_columns(&addresses, &columns, stats).await?.into_iter();
     let mut arrays = Vec::with_capacity(outputs.len());
     for output in outputs {
