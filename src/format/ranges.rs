@@ -1,6 +1,6 @@
 //! Bounds on the values of a column, by which queries reject pages, row groups and files.
 
-use arrow::array::{ArrayRef, UInt64Array, new_null_array};
+use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +63,8 @@ impl Bounds {
 pub(crate) struct ColumnRanges {
     pub(crate) min: ArrayRef,
     pub(crate) max: ArrayRef,
-    pub(crate) nulls: UInt64Array,
+    #[cfg(any(test, feature = "sql"))]
+    pub(crate) nulls: arrow::array::UInt64Array,
 }
 
 impl ColumnRanges {
@@ -71,7 +72,6 @@ impl ColumnRanges {
     /// of the column, and a NaN makes its bound unknown.
     pub(crate) fn of<'a>(column: &Column, files: impl Iterator<Item = &'a FileMeta>) -> Result<Self> {
         let summaries: Vec<_> = files.map(|meta| (meta.column(column.id), meta.rows)).collect();
-        let nulls = summaries.iter().map(|(summary, rows)| u64::from(summary.map_or(*rows, |summary| summary.nulls)));
         let bounds = || summaries.iter().map(|(summary, _)| (*summary)?.bounds.as_ref());
         let data_type = column.field.data_type();
         let (min, max) = if is_scalar(data_type) {
@@ -83,6 +83,14 @@ impl ColumnRanges {
             let unknown = new_null_array(data_type, summaries.len());
             (unknown.clone(), unknown)
         };
-        Ok(Self { min, max, nulls: UInt64Array::from_iter_values(nulls) })
+        Ok(Self {
+            min,
+            max,
+            #[cfg(any(test, feature = "sql"))]
+            nulls: summaries
+                .iter()
+                .map(|(summary, rows)| u64::from(summary.map_or(*rows, |summary| summary.nulls)))
+                .collect(),
+        })
     }
 }

@@ -114,7 +114,7 @@ impl Edit {
 }
 
 impl Table {
-    fn limits(&self) -> FileLimits {
+    pub(super) fn limits(&self) -> FileLimits {
         FileLimits::new(self.target_file_bytes)
     }
 

@@ -102,10 +102,6 @@ impl Table {
         !self.store().is_remote()
     }
 
-    pub(crate) fn target_file_bytes(&self) -> Option<u64> {
-        self.target_file_bytes
-    }
-
     fn store(&self) -> &Store {
         &self.shared.store
     }

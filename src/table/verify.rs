@@ -100,7 +100,7 @@ impl Snapshot {
     }
 
     /// A file of which nothing is mapped, verified or cached yet, and nothing will be once it is dropped.
-    fn reopened(&self, position: usize) -> DataFile {
+    pub(super) fn reopened(&self, position: usize) -> DataFile {
         let (table, files) = (self.table(), vec![self.manifest().files[position].clone()]);
         let manifest = Manifest { table: self.manifest().table, files, ..Manifest::unborn(self.definition().clone()) };
         let version = Version::new(&table.store().uncached(), table.shared.is_lone, manifest, &[]);

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Int32Type, Int64Type, Schema};
+use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Int32Type, Schema};
 use datafusion_superfile::{Definition, Error, Location, Mode, Result, Search, Snapshot, Table};
 use futures::{StreamExt, stream};
 use tempfile::TempDir;
+
+use crate::support::ranking_at;
 
 pub fn batch<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
     RecordBatch::try_from_iter_with_nullable(columns.map(|(name, array)| (name, array, true))).unwrap()
@@ -43,17 +45,13 @@ pub async fn append(table: &Table, batch: &RecordBatch) -> Result<u64> {
 
 /// Every live row, in the order stored.
 pub async fn scan(snapshot: &Snapshot, columns: &[&str]) -> RecordBatch {
-    let all = Search::from(datafusion_superfile::Condition::And(Vec::new()));
-    let rows: Vec<_> = snapshot.top_k(&all, usize::MAX).await.unwrap().iter().map(|hit| hit.address).collect();
-    snapshot.fetch(&rows, columns).await.unwrap()
+    crate::support::scan(snapshot, columns).await.unwrap()
 }
 
-/// The `id` and score of the best rows.
+/// The `id` and score, to four places, of the best rows.
 pub async fn best(table: &Table, search: &Search, k: usize) -> Vec<(i64, f32)> {
-    let snapshot = table.snapshot().await.unwrap();
-    let hits = snapshot.top_k(search, k).await.unwrap();
-    let rows = snapshot.fetch(&hits.iter().map(|hit| hit.address).collect::<Vec<_>>(), &["id"]).await.unwrap();
-    rows.column(0).as_primitive::<Int64Type>().values().iter().zip(&hits).map(|(&id, hit)| (id, hit.score)).collect()
+    let ranking = ranking_at(&table.snapshot().await.unwrap(), search, k).await.unwrap();
+    ranking.into_iter().map(|(id, negated)| (id, -negated)).collect()
 }
 
 async fn assert_refused(table: &Table, rows: &RecordBatch, expected: &str) {
@@ -73,8 +71,7 @@ async fn every_spelling_of_text_scores_the_same() {
         let (_directory, table) = table_like(declared, &[("text", "body")]).await;
         append(&table, given).await.unwrap();
         let found = best(&table, &Search::text("body", "oak", Mode::Any), 5).await;
-        let rounded: Vec<_> = found.iter().map(|&(id, score)| (id, (score * -1e4).round())).collect();
-        assert_eq!(rounded, [(1, 5909.0), (2, 4700.0)]);
+        assert_eq!(found, [(1, -0.5909), (2, -0.47)]);
     }
 }
 

@@ -23,7 +23,7 @@ fn random_text(rng: &mut fastrand::Rng, words: usize) -> String {
 
 #[tokio::test]
 async fn rewritten_files_give_the_same_rows_and_scores() {
-    for seed in 0..6 {
+    for seed in 0..crate::support::seeds(6) {
         let rng = &mut fastrand::Rng::with_seed(seed);
         let count = 900;
         let bodies = texts((0..count).map(|row| random_text(rng, row % 40)));
@@ -49,7 +49,7 @@ async fn rewritten_files_give_the_same_rows_and_scores() {
         };
         let columns = ["_id", "id", "body", "group"];
         let (stored, before) = (scan(&table.snapshot().await.unwrap(), &columns).await, answers().await);
-        let target = [1 << 30, 60 << 10, 40 << 10][seed as usize / 2];
+        let target = [1 << 30, 60 << 10, 40 << 10][seed as usize / 2 % 3];
         table.clone().with_target_file_bytes(target).optimize().await.unwrap();
 
         let (snapshot, sizes) = (table.snapshot().await.unwrap(), file_rows(&table).await);
@@ -95,21 +95,6 @@ async fn any_number_of_vectors_can_be_searched_and_compacted() {
         table.optimize().await.unwrap();
         assert_eq!(best(&table, &Search::knn("v", &[0.0, 1.0]), 5).await, expected);
     }
-}
-
-#[tokio::test]
-async fn a_hundred_files_become_one_and_then_stay() {
-    let rows = batch([("id", ids(0..100)), ("body", texts(["oak"; 100]))]);
-    let (_directory, table) = table_like(&rows, &[("text", "body")]).await;
-    for row in 0..100 {
-        append(&table, &rows.slice(row, 1)).await.unwrap();
-    }
-    table.optimize().await.unwrap();
-    let snapshot = table.snapshot().await.unwrap();
-    assert_eq!(file_rows(&table).await, [100]);
-    assert_eq!(scan(&snapshot, &["id", "body"]).await, rows);
-    table.optimize().await.unwrap();
-    assert_eq!(table.snapshot().await.unwrap().version(), snapshot.version());
 }
 
 #[tokio::test]

@@ -249,11 +249,13 @@ impl Definition {
     }
 
     /// `score`, or `_score` if the user has a `score`; a nullable Float32 marked as ours in its metadata.
+    #[cfg(any(test, feature = "sql"))]
     pub(crate) fn score_field(&self) -> FieldRef {
         self.0.score.clone()
     }
 
     /// Like [`Self::score_field`], for a score with another name, such as `text_score`.
+    #[cfg(any(test, feature = "sql"))]
     pub(crate) fn named_score_field(&self, name: &str) -> FieldRef {
         self.0.parts.added_field(name, DataType::Float32, true)
     }
@@ -313,7 +315,7 @@ impl Parts {
             Some(IndexSettings::Text(_)) if !TextColumn::accepts(data_type) => {
                 return refuse("a text index needs strings or lists of strings");
             }
-            Some(IndexSettings::Text(settings)) => drop(Analyzer::new(settings)?),
+            Some(IndexSettings::Text(settings)) => Analyzer::new(settings).map(|_| ())?,
             Some(IndexSettings::Vector(_)) if !is_vector_type(data_type) => {
                 return refuse("a vector index needs a list of 1 to 16,384 floats");
             }

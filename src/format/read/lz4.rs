@@ -77,6 +77,12 @@ impl<'a> Inflater<'a> {
     }
 }
 
+/// The data of a block that holds it as it is, which is what becomes of data that does not compress.
+pub(super) fn as_literals(block: &[u8]) -> Option<&[u8]> {
+    let (&token, mut rest) = block.split_first()?;
+    (extend(usize::from(token >> 4), &mut rest)? == rest.len()).then_some(rest)
+}
+
 #[inline]
 fn extend(mut len: usize, input: &mut &[u8]) -> Option<usize> {
     let mut more = len == LONG;
@@ -109,6 +115,7 @@ mod tests {
             let mut block = vec![0; lz4_flex::block::get_maximum_output_size(data.len())];
             let stored = lz4_flex::block::compress_into(&data, &mut block).unwrap();
             block.truncate(stored);
+            assert!(as_literals(&block).is_none_or(|literals| literals == data));
             let mut output = vec![0; data.len() + Inflater::SLACK];
             let mut inflater = Inflater::new(&block, &mut output);
             let mut len = 0;

@@ -1,6 +1,6 @@
 //! One Parquet page: its header, and its body inflated as far as it is needed.
 
-use super::lz4::Inflater;
+use super::lz4::{Inflater, as_literals};
 use crate::codec::ByteReader;
 use crate::{Error, Result};
 
@@ -56,6 +56,9 @@ impl<'a> RawPage<'a> {
         'a: 'b,
     {
         let Some(len) = self.inflated_len else { return Ok(Body::Whole(self.stored)) };
+        if let Some(body) = as_literals(self.stored).filter(|body| body.len() == len) {
+            return Ok(Body::Whole(body));
+        }
         if scratch.len() < len + Inflater::SLACK {
             *scratch = vec![0; (len + Inflater::SLACK).max(2 * scratch.len())];
         }

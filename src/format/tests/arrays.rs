@@ -72,7 +72,7 @@ fn random_nulls(rng: &mut Rng, rows: usize, nullable: bool) -> Option<NullBuffer
         _ if !nullable => None,
         0 | 1 => None,
         2 => Some(NullBuffer::new_null(rows)),
-        3 | 4 => Some((0..rows).map(|row| row / period % 2 == 0).collect()),
+        3 | 4 => Some((0..rows).map(|row| (row / period).is_multiple_of(2)).collect()),
         _ => Some((0..rows).map(|_| rng.u8(..4) > 0).collect()),
     }
 }

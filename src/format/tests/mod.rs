@@ -13,13 +13,8 @@ use arrow::compute::cast;
 use parking_lot::Mutex;
 
 use super::*;
-use crate::codec::Source;
+use crate::codec::{Source, seeds};
 use crate::{Error, Result};
-
-/// The seeds of a randomized test: `quick` of them, or as many as `SUPERFILE_SEEDS` says.
-fn seeds(quick: u64) -> Range<u64> {
-    0..std::env::var("SUPERFILE_SEEDS").map_or(quick, |count| count.parse().unwrap())
-}
 
 struct File {
     bytes: Vec<u8>,

@@ -20,7 +20,7 @@ pub(super) use self::row_groups::{RowGroups, batch_bytes};
 pub(super) use self::worker::Worker;
 use super::{Batches, Table};
 use crate::Result;
-use crate::format::{Definition, FileLimits};
+use crate::format::Definition;
 use crate::manifest::FileEntry;
 
 enum Input {
@@ -38,7 +38,7 @@ pub(super) async fn write_files(
     mut rows: Batches<'_>,
     keep_row_ids: bool,
 ) -> Result<Vec<FileEntry>> {
-    let limits = FileLimits::new(table.target_file_bytes());
+    let limits = table.limits();
     let (sender, mut receiver) = mpsc::channel(1);
     let (table, definition) = (table.clone(), definition.clone());
     let writing = Worker::spawn(move |worker| {

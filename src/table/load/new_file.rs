@@ -26,7 +26,8 @@ impl NewFile {
         merged: Vec<MergedText>,
     ) -> Result<Self> {
         let writer = FileWriter::new(definition, merged)?;
-        let (id, upload) = table.new_data_file()?;
+        // An upload to an object store has to start within the runtime.
+        let (id, upload) = worker.wait(async { table.new_data_file() })?;
         Ok(Self { id, upload, writer })
     }
 

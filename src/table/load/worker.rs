@@ -48,7 +48,7 @@ impl Worker {
         self.caller.has_changed().map(drop).map_err(|_| Self::stopped())
     }
 
-    pub(super) fn stopped() -> Error {
+    pub(in crate::table) fn stopped() -> Error {
         Error::invalid("the write was cancelled")
     }
 }

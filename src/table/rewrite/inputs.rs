@@ -17,6 +17,7 @@ use crate::vector::check_vectors;
 
 /// How many small files are requested at once.
 pub(super) const CONCURRENT_FILES: usize = 32;
+const LARGE_FILE_BYTES: u64 = 1 << 20;
 
 pub(super) struct Inputs<'a> {
     pub(super) worker: &'a Worker,
@@ -35,9 +36,20 @@ pub(super) type Dimensions = RefCell<HashMap<FieldId, Option<u32>>>;
 
 pub(super) struct Input<'a> {
     pub(super) file: &'a DataFile,
+    snapshot: &'a Snapshot,
+    place: usize,
     row_group_ends: Vec<u32>,
     /// How much of a new file each row fills.
     row_fill: f64,
+}
+
+impl Input<'_> {
+    /// The file, for one large read. A large local one is mapped anew, so that what is read of it
+    /// leaves the process's memory afterwards.
+    pub(super) fn for_one_read(&self) -> DataFile {
+        let stays = self.file.is_remote() || self.file.entry().meta.size < LARGE_FILE_BYTES;
+        if stays { self.file.clone() } else { self.snapshot.reopened(self.place) }
+    }
 }
 
 impl<'a> Inputs<'a> {
@@ -46,15 +58,16 @@ impl<'a> Inputs<'a> {
         snapshot: &'a Snapshot,
         definition: &'a Definition,
         places: &[u32],
-        limits: FileLimits,
         dimensions: &'a Dimensions,
     ) -> Result<Self> {
+        let limits = snapshot.table().limits();
         let opening = stream::iter(places).map(|&place| async move {
             let file = &snapshot.files()[place as usize];
             let (open, live) = futures::try_join!(file.open(), file.live_rows())?;
             let meta = &file.entry().meta;
             let row_fill = limits.fill_under(meta, definition) / f64::from(meta.rows);
-            Ok((Input { file, row_group_ends: open.directory().row_group_ends(), row_fill }, live))
+            let row_group_ends = open.directory().row_group_ends();
+            Ok((Input { file, snapshot, place: place as usize, row_group_ends, row_fill }, live))
         });
         let opened: Vec<_> = worker.wait(opening.buffered(CONCURRENT_FILES).try_collect())?;
         let (mut files, mut live_rows) = (Vec::new(), Vec::new());
@@ -99,7 +112,7 @@ impl<'a> Inputs<'a> {
             let part;
             (part, rows) = rows.split_at(count.min(room.div_ceil(row_bytes) as usize));
             room = room.saturating_sub(part.len() as u64 * row_bytes);
-            parts.push((input.file, part.iter().map(|address| address.row).collect::<Vec<_>>()));
+            parts.push((input.for_one_read(), part.iter().map(|address| address.row).collect::<Vec<_>>()));
             if room == 0 || parts.len() == CONCURRENT_FILES || rows.first().is_some_and(|next| next.file == file) {
                 break;
             }

@@ -1,12 +1,15 @@
 //! Writes the live rows of some files as new ones. Commits nothing.
 //!
 //! The order of the rows and the cuts between files are planned first, so that each new file's text
-//! indexes can be merged from the old ones. The rows then stream through, a row group at a time.
+//! indexes can be merged from the old ones. The rows then stream through, a row group at a time:
+//! one thread reads while another writes.
 
 mod arrange;
 mod inputs;
 mod shuffle;
 mod text;
+
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
@@ -16,7 +19,7 @@ use self::shuffle::Shuffled;
 use super::load::{NewFile, RowGroups, Worker};
 use super::{RowAddress, Snapshot, Table};
 use crate::Result;
-use crate::format::{Definition, FileLimits};
+use crate::format::{Definition, MergedText};
 use crate::manifest::FileEntry;
 
 /// Files are planned together up to this many live rows, which bounds the memory of the plan.
@@ -39,37 +42,73 @@ pub(super) async fn rewrite_files(
 ) -> Result<Vec<FileEntry>> {
     let (table, snapshot, definition, files) = (table.clone(), snapshot.clone(), definition.clone(), files.to_vec());
     Worker::spawn(move |worker| {
-        let limits = FileLimits::new(table.target_file_bytes());
-        let (mut written, mut rest, dimensions) = (Vec::new(), &files[..], Dimensions::default());
-        while !rest.is_empty() {
-            let (mut rows, mut bytes) = (0, 0);
-            let fits = |&&file: &&u32| {
-                let entry = snapshot.files()[file as usize].entry();
-                rows += u64::from(entry.meta.rows - entry.deleted_rows);
-                bytes += entry.meta.size;
-                rows <= PLAN_ROWS && bytes <= PLAN_BYTES
-            };
-            let planned;
-            (planned, rest) = rest.split_at(rest.iter().take_while(fits).count().max(1));
-            let inputs = Inputs::open(worker, &snapshot, &definition, planned, limits, &dimensions)?;
-            written.extend(rewrite(&table, &inputs)?);
-        }
-        Ok(written)
+        let (steps, received) = sync_channel(1);
+        std::thread::scope(|scope| {
+            let writing = scope.spawn(|| write(worker, &table, &definition, received));
+            let read = read(worker, &snapshot, &definition, &files, steps);
+            let written = writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            read.map(|()| written)
+        })
     })?
     .await
 }
 
-fn rewrite(table: &Table, inputs: &Inputs<'_>) -> Result<Vec<FileEntry>> {
-    let (worker, live) = (inputs.worker, &inputs.live_rows[..]);
+/// What the reading thread hands to the writing one.
+enum Step {
+    Start(Vec<MergedText>),
+    RowGroup(Vec<ArrayRef>),
+    Finish,
+}
+
+fn write(worker: &Worker, table: &Table, definition: &Definition, steps: Receiver<Step>) -> Result<Vec<FileEntry>> {
+    let (mut written, mut open) = (Vec::new(), None);
+    for step in steps {
+        match step {
+            Step::Start(merged) => open = Some(NewFile::start(worker, table, definition, merged)?),
+            Step::RowGroup(arrays) => open.iter_mut().try_for_each(|file| file.append(worker, &arrays))?,
+            Step::Finish => written.extend(open.take().map(|file| file.finish(worker)).transpose()?),
+        }
+    }
+    Ok(written)
+}
+
+fn read(
+    worker: &Worker,
+    snapshot: &Snapshot,
+    definition: &Definition,
+    mut files: &[u32],
+    steps: SyncSender<Step>,
+) -> Result<()> {
+    let dimensions = Dimensions::default();
+    while !files.is_empty() {
+        let (mut rows, mut bytes) = (0, 0);
+        let fits = |&&file: &&u32| {
+            let entry = snapshot.files()[file as usize].entry();
+            rows += u64::from(entry.meta.rows - entry.deleted_rows);
+            bytes += entry.meta.size;
+            rows <= PLAN_ROWS && bytes <= PLAN_BYTES
+        };
+        let planned;
+        (planned, files) = files.split_at(files.iter().take_while(fits).count().max(1));
+        // A send fails only once the writer has, and its error is the one that is reported.
+        let send = |step| steps.send(step).map_err(|_| Worker::stopped());
+        read_planned(&Inputs::open(worker, snapshot, definition, planned, &dimensions)?, send)?;
+    }
+    Ok(())
+}
+
+fn read_planned(inputs: &Inputs<'_>, send: impl Fn(Step) -> Result<()>) -> Result<()> {
+    let live = &inputs.live_rows[..];
     let fill: f64 = live.iter().map(|&row| inputs.fill_of(row)).sum();
     let file_count = (fill / MAX_FILL).ceil().max(1.0) as usize;
     let order = arrange::order(inputs, file_count)?;
     let arranged: Option<Vec<_>> = order.as_ref().map(|order| order.iter().map(|&at| live[at as usize]).collect());
     let mut shuffled = order.map(|order| Shuffled::new(inputs, &order)).transpose()?;
 
-    let (mut written, mut rest) = (Vec::new(), arranged.as_deref().unwrap_or(live));
+    let (mut files_left, mut rest) = (file_count, arranged.as_deref().unwrap_or(live));
     while !rest.is_empty() {
-        let mut room = if written.len() + 1 < file_count { fill / file_count as f64 } else { f64::INFINITY };
+        files_left -= 1;
+        let mut room = if files_left > 0 { fill / file_count as f64 } else { f64::INFINITY };
         let has_room = |&&row: &&RowAddress| {
             let had_room = room > 0.0;
             room -= inputs.fill_of(row);
@@ -78,7 +117,7 @@ fn rewrite(table: &Table, inputs: &Inputs<'_>) -> Result<Vec<FileEntry>> {
         let mut rows;
         (rows, rest) = rest.split_at(rest.iter().take_while(has_room).count().max(1));
 
-        let mut file = NewFile::start(worker, table, inputs.definition, text::merge_indexes(inputs, rows)?)?;
+        send(Step::Start(text::merge_indexes(inputs, rows)?))?;
         let mut groups = RowGroups::new(inputs.limits);
         while !rows.is_empty() {
             let batches = match &mut shuffled {
@@ -88,16 +127,16 @@ fn rewrite(table: &Table, inputs: &Inputs<'_>) -> Result<Vec<FileEntry>> {
             for mut batch in batches {
                 rows = &rows[batch.num_rows()..];
                 while let Some(group) = groups.fill(&mut batch) {
-                    file.append(worker, &joined(group)?)?;
+                    send(Step::RowGroup(joined(group)?))?;
                 }
             }
         }
         if let Some(group) = groups.finish() {
-            file.append(worker, &joined(group)?)?;
+            send(Step::RowGroup(joined(group)?))?;
         }
-        written.push(file.finish(worker)?);
+        send(Step::Finish)?;
     }
-    Ok(written)
+    Ok(())
 }
 
 /// The columns of one or more batches.

@@ -2,10 +2,10 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::inputs::{CONCURRENT_FILES, Inputs};
+use super::inputs::{CONCURRENT_FILES, Input, Inputs};
 use crate::codec::{Region, Source};
 use crate::format::{FieldId, MergedText};
-use crate::table::{DataFile, RowAddress};
+use crate::table::RowAddress;
 use crate::text::{MergeInput, TextSettings, merge_text_indexes};
 use crate::{Error, Result};
 
@@ -15,14 +15,14 @@ const MAX_INPUT_BYTES: u64 = 384 << 20;
 const MAX_WASTE: usize = 4;
 
 /// An old file, and for each of its rows the new one or `u32::MAX`.
-type Moved<'a> = (&'a DataFile, Vec<u32>);
+type Moved<'a> = (&'a Input<'a>, Vec<u32>);
 
 /// The indexes of a file that will hold `rows`, for those text columns where merging is possible and pays.
 pub(super) fn merge_indexes(inputs: &Inputs<'_>, rows: &[RowAddress]) -> Result<Vec<MergedText>> {
-    let mut moved: Vec<Moved<'_>> = inputs.files.iter().map(|input| (input.file, Vec::new())).collect();
+    let mut moved: Vec<Moved<'_>> = inputs.files.iter().map(|input| (input, Vec::new())).collect();
     for (address, new_row) in rows.iter().zip(0..) {
-        let (file, new_rows) = &mut moved[address.file as usize];
-        new_rows.resize(file.entry().meta.rows as usize, u32::MAX);
+        let (input, new_rows) = &mut moved[address.file as usize];
+        new_rows.resize(input.file.entry().meta.rows as usize, u32::MAX);
         new_rows[address.row as usize] = new_row;
     }
     moved.retain(|(_, new_rows)| !new_rows.is_empty());
@@ -50,10 +50,12 @@ fn merge(
     rows: u32,
 ) -> Result<Option<MergedText>> {
     let mut sources = Vec::new();
-    for (file, new_rows) in moved {
-        let meta = &file.entry().meta;
+    for (input, new_rows) in moved {
+        let meta = &input.file.entry().meta;
         match meta.text.iter().find(|index| index.field == field) {
-            Some(index) if meta.has_current_analyzer() => sources.push((*file, index.body.clone(), new_rows)),
+            Some(index) if meta.has_current_analyzer() => {
+                sources.push((input.for_one_read(), index.body.clone(), new_rows))
+            }
             None if !meta.has_column(field) => {}
             _ => return Ok(None),
         }
