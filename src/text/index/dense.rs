@@ -320,7 +320,10 @@ fn locate<S: Simd>(simd: S, postings: &DensePostings<'_>, docs: &[u32], out: &mu
         let ([low, high], before) = (halves(simd, nibbles), (1u128 << (doc % LINE_DOCS)) - 1);
         let earlier = mask8x64::from_bitmask(simd, before as u64).select(low, zero)
             + mask8x64::from_bitmask(simd, (before >> 64) as u64).select(high, zero);
-        let earlier: u32 = earlier.to_array().iter().map(|&count| u32::from(count)).sum();
+        // Eight nibbles add up to less than a byte holds.
+        let (left, right) = earlier.split();
+        let (left, right) = (left + right).split();
+        let earlier = u32::from((left + right).pairwise_widening_add().reduce_sum());
         let excess = if bound > ESCAPE { postings.excess(simd, doc) } else { (0, 0) };
         let first = number(postings.occurrences, line).wrapping_add(earlier).wrapping_add(excess.0);
         *out = Occurrences { first, count: excess.1.wrapping_add(postings.nibble(doc).into()) };

@@ -14,7 +14,9 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 
-use fst::{Automaton, IntoStreamer, Streamer};
+use fst::Automaton;
+use fst::automaton::AlwaysMatch;
+use fst::raw::{Node, Output};
 
 use crate::codec::{BuiltIndex, ByteReader, Region, put_varint};
 use crate::{Error, Result};
@@ -178,11 +180,7 @@ impl Dictionary {
         mut visit: impl FnMut(&[u8], Record<'a>) -> Result<()>,
     ) -> Result<()> {
         for piece in self.pieces_with(prefix) {
-            let piece = OpenPiece::read(body, piece)?;
-            let mut terms = piece.fst.search(&automaton).into_stream();
-            while let Some((term, offset)) = terms.next() {
-                visit(term, piece.record(offset))?;
-            }
+            OpenPiece::read(body, piece)?.for_each(&automaton, &mut visit)?;
         }
         Ok(())
     }
@@ -216,6 +214,39 @@ impl<'a> OpenPiece<'a> {
         Ok(Self { fst, records: bytes.rest(), payload: piece.payload })
     }
 
+    /// Visits the terms that `automaton` accepts. Unlike the `fst` crate's streams, this decodes no
+    /// node that the automaton has already refused, which is most of them in a fuzzy search.
+    fn for_each<A: Automaton>(
+        &self,
+        automaton: &A,
+        visit: &mut impl FnMut(&[u8], Record<'a>) -> Result<()>,
+    ) -> Result<()> {
+        self.descend(self.fst.as_fst().root(), Output::zero(), &mut Vec::new(), (automaton, automaton.start()), visit)
+    }
+
+    /// Recurses once for each byte of a term, and the analyzer keeps terms short.
+    fn descend<A: Automaton>(
+        &self,
+        node: Node<'_>,
+        offset: Output,
+        term: &mut Vec<u8>,
+        (automaton, state): (&A, A::State),
+        visit: &mut impl FnMut(&[u8], Record<'a>) -> Result<()>,
+    ) -> Result<()> {
+        if node.is_final() && automaton.is_match(&state) {
+            visit(term, self.record(offset.cat(node.final_output()).value()))?;
+        }
+        for step in node.transitions() {
+            let next = automaton.accept(&state, step.inp);
+            if automaton.can_match(&next) {
+                term.push(step.inp);
+                self.descend(self.fst.as_fst().node(step.addr), offset.cat(step.out), term, (automaton, next), visit)?;
+                term.pop();
+            }
+        }
+        Ok(())
+    }
+
     fn record(&self, offset: u64) -> Record<'a> {
         Record { bytes: self.records.get(offset as usize..).unwrap_or_default(), payload: self.payload }
     }
@@ -236,11 +267,11 @@ impl<'a> DictionaryCursor<'a> {
         while self.entries.len() == 0
             && let Some(piece) = self.pieces.next()
         {
-            let piece = OpenPiece::read(self.body, piece)?;
-            let (mut terms, mut entries) = (piece.fst.stream(), Vec::new());
-            while let Some((term, offset)) = terms.next() {
-                entries.push((TermBytes::from_slice(term), piece.record(offset)));
-            }
+            let mut entries = Vec::with_capacity(PIECE_TERMS);
+            OpenPiece::read(self.body, piece)?.for_each(&AlwaysMatch, &mut |term, record| {
+                entries.push((TermBytes::from_slice(term), record));
+                Ok(())
+            })?;
             self.entries = entries.into_iter();
         }
         Ok(self.entries.next())
