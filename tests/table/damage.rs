@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use datafusion_superfile::{Result, Table};
+use datafusion_superfile::{Condition, Result, Table};
 
 use crate::support::*;
 
@@ -147,6 +147,9 @@ async fn damaged_indexes_spare_scans_and_optimize_rebuilds_them() {
             let table = site.open().await;
             assert!(answers(&table).await.is_err());
             assert_eq!(contents(&table).await, expected.0);
+            let value = expected.0.values().next().unwrap().clone();
+            let equal = Condition::TextEquals { column: "body".into(), value }.into();
+            assert_eq!(table.snapshot().await.unwrap().count(&equal).await.unwrap(), 1);
             assert!(table.verify().await.unwrap().iter().all(|problem| problem.detail.contains("OPTIMIZE rebuilds")));
             assert_eq!(table.optimize().await.unwrap().files_added, 1);
             assert_eq!((answers(&table).await.unwrap(), table.verify().await.unwrap()), (expected.clone(), vec![]));
@@ -175,5 +178,20 @@ async fn a_file_changed_in_place_under_an_open_table_is_an_error() {
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         fs::write(&path, bytes).unwrap();
         assert_fails(answers(&table).await, &[&path, if truncate { "truncated" } else { "checksum" }]);
+    }
+}
+
+#[tokio::test]
+async fn damaged_term_statistics_do_not_stop_a_delete() {
+    for site in Site::both() {
+        let mut expected = contents(&fixture(&site).await).await;
+        let blob = files_in_use(&site).await.pop().unwrap();
+        site.write(&blob, vec![0; site.read(&blob).await.len()]).await;
+        let table = site.open().await;
+        let early = Condition::compare("id", datafusion_superfile::Comparison::Less, 100);
+        table.delete(&early.into()).await.unwrap();
+        expected.retain(|&id, _| id >= 100);
+        table.optimize().await.unwrap();
+        assert_eq!(answers(&table).await.unwrap().0, expected);
     }
 }

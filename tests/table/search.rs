@@ -313,3 +313,18 @@ async fn searches_equal_a_plain_evaluation() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_column_newer_than_a_file_hides_no_match_of_another() {
+    let (folder, rng) = (tempfile::tempdir().unwrap(), &mut Rng::with_seed(1));
+    let rows: Vec<Row> = (0..20).map(|id| random_row(rng, id)).collect();
+    let definition = Definition::new(&batch(&[]).schema()).unwrap().with_option("text", "body").unwrap();
+    let (table, _) =
+        Table::create_from(folder.path().into(), definition, futures::stream::iter([Ok(batch(&rows))])).await.unwrap();
+    table.add_column(arrow::datatypes::Field::new("note", arrow::datatypes::DataType::Utf8, true)).await.unwrap();
+    table.create_text_index("note", Default::default()).await.unwrap();
+
+    let search = Search::text("body", "-zzz", Mode::Query).or(Condition::text("note", "-zzz", Mode::Query));
+    let hits = table.snapshot().await.unwrap().top_k(&search, 100).await.unwrap();
+    assert_eq!(hits.len(), rows.iter().filter(|row| row.texts[1].is_some()).count());
+}

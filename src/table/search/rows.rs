@@ -95,38 +95,39 @@ impl PreparedSearch {
     ) -> Result<Bitmap> {
         let (snapshot, data) = (&self.snapshot, self.file(file));
         let len = data.entry().meta.rows;
-        let (text, matching) = match leaf {
-            Leaf::Filter(number) => return self.filters[number].rows(value, data, within, stats).await,
+        match leaf {
+            Leaf::Filter(number) => self.filters[number].rows(value, data, within, stats).await,
             Leaf::Keys(number) => {
                 let keys = &self.keys[number][self.keys[number].partition_point(|address| address.file < file)..];
                 let rows = Bitmap::from_members(len, keys.iter().take_while(|key| key.file == file).map(|key| key.row));
-                return Ok(if value { rows } else { rows.inverted() });
+                Ok(if value { rows } else { rows.inverted() })
             }
             Leaf::Knn(number) => {
                 let Some(knn) = &self.knns[number] else { return Ok(Bitmap::empty(len)) };
                 let (is_true, is_false) = knn.truth(snapshot, file, stats).await?;
-                return Ok(if value { is_true } else { is_false });
+                Ok(if value { is_true } else { is_false })
             }
-            Leaf::Text(number) => (&self.texts[number], self.texts[number].rows(snapshot, file, within, stats).await?),
+            Leaf::Text(number) if value => self.texts[number].rows(snapshot, file, within, stats).await,
+            Leaf::Text(number) => {
+                let (text, no_rows) = (&self.texts[number], Bitmap::empty(len));
+                let matching = text.rows(snapshot, file, within, stats).await?;
+                let not_null = text.run(snapshot, file, Some(&no_rows), stats, |search| search.not_null_rows()).await?;
+                let mut rows = not_null.unwrap_or(no_rows);
+                rows.subtract(&matching);
+                Ok(rows)
+            }
             Leaf::Equals(number) => {
-                let (text, value) = (&self.texts[self.equals[number].0], &self.equals[number].1);
-                let mut candidates = text.rows(snapshot, file, within, stats).await?;
+                let (text, wanted) = (&self.texts[self.equals[number].0], &self.equals[number].1);
+                let candidates = if value { text.equality_candidates(snapshot, file, stats).await? } else { None };
+                let mut candidates = candidates.unwrap_or_else(|| Bitmap::full(len));
                 within.inspect(|within| candidates.intersect(within));
-                let value = Scalar::new(StringViewArray::from(vec![value.as_str()]));
+                let wanted = Scalar::new(StringViewArray::from(vec![wanted.as_str()]));
                 let equal = stored::evaluate_rows(data, text.column(), &candidates, stats, |texts| {
-                    Ok(cmp::eq(&cast(texts, &DataType::Utf8View)?, &value)?.iter().collect())
+                    Ok(cmp::eq(&cast(texts, &DataType::Utf8View)?, &wanted)?.iter().collect())
                 });
-                (text, Bitmap::from_members(len, equal.await?.filter(|row| row.1 == Some(true)).map(|row| row.0)))
+                Ok(Bitmap::from_members(len, equal.await?.filter(|row| row.1 == Some(value)).map(|row| row.0)))
             }
-        };
-        if value {
-            return Ok(matching);
         }
-        let no_rows = Bitmap::empty(len);
-        let not_null = text.run(snapshot, file, Some(&no_rows), stats, |search| search.not_null_rows()).await?;
-        let mut rows = not_null.unwrap_or(no_rows);
-        rows.subtract(&matching);
-        Ok(rows)
     }
 }
 

@@ -22,16 +22,25 @@ pub(super) struct TextSearch {
     statistics: Arc<TextStatistics>,
     plan: TextPlan,
     pub(super) boost: f32,
-    /// The lengths that a matching row may have.
+    /// For equality, the length that a matching row has.
     lengths: Option<Range<u32>>,
     found: FoundTerms,
+    /// Only for equality, which can do without the index.
+    is_damaged: bool,
 }
 
 impl TextSearch {
     pub(super) fn new(snapshot: &Snapshot, column: &str, query: Option<&str>, mode: Mode, boost: f32) -> Result<Self> {
         let statistics = TextStatistics::of(snapshot, column)?;
         let query = query.map_or(Ok(Query::Nothing), |query| Query::parse(&statistics.analyzer, query, mode))?;
-        Ok(Self { statistics, plan: TextPlan::new(query), boost, lengths: None, found: FoundTerms::default() })
+        Ok(Self {
+            statistics,
+            plan: TextPlan::new(query),
+            boost,
+            lengths: None,
+            found: FoundTerms::default(),
+            is_damaged: false,
+        })
     }
 
     /// Matches the rows with the terms and the length of `value`, which include those equal to it.
@@ -54,13 +63,17 @@ impl TextSearch {
             boost: 0.0,
             lengths: length.map(|length| length..length + 1),
             found: FoundTerms::default(),
+            is_damaged: false,
         })
     }
 
     /// Finds the terms, and weighs them by the whole snapshot's statistics.
     pub(super) async fn resolve(&mut self, snapshot: &Snapshot, stats: &SearchStats) -> Result<()> {
         let statistics = &*self.statistics;
-        self.found = statistics.look_up(snapshot, &self.plan, stats).await?;
+        match statistics.look_up(snapshot, &self.plan, stats).await {
+            Err(Error::Corrupt { .. }) if self.lengths.is_some() => self.is_damaged = true,
+            found => self.found = found?,
+        }
         self.plan.weigh(&statistics.settings, statistics.totals, &self.found.rows, &self.found.edits, self.boost);
         Ok(())
     }
@@ -77,7 +90,8 @@ impl TextSearch {
     pub(super) fn may_match(&self, file: u32) -> bool {
         let terms = self.terms(file);
         let first_from = |slot| terms.get(terms.partition_point(|term| term.slot < slot));
-        self.plan.may_match(&|slots| first_from(slots.start).is_some_and(|term| term.slot < slots.end))
+        let has_any = |slots: Range<u32>| first_from(slots.start).is_some_and(|term| term.slot < slots.end);
+        self.statistics.indexed[file as usize] && (self.is_damaged || self.plan.may_match(&has_any))
     }
 
     /// The number of postings of its terms in a file.
@@ -106,6 +120,22 @@ impl TextSearch {
             .run(snapshot, file, within, stats, |search| search.rows(self.lengths.clone()))
             .await?
             .unwrap_or_else(none))
+    }
+
+    /// The rows of a file that may equal the value; `None`, for any of them, if the index is damaged.
+    pub(super) async fn equality_candidates(
+        &self,
+        snapshot: &Snapshot,
+        file: u32,
+        stats: &SearchStats,
+    ) -> Result<Option<Bitmap>> {
+        if self.is_damaged {
+            return Ok(None);
+        }
+        match self.rows(snapshot, file, None, stats).await {
+            Err(Error::Corrupt { .. }) => Ok(None),
+            rows => rows.map(Some),
+        }
     }
 
     /// Runs `kernel` on a file's index; `None` if the file predates the column. The kernel's answer

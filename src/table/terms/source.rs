@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::future::try_join;
 
+use crate::codec::Region;
 use crate::format::FieldId;
 use crate::manifest::TermRun;
 use crate::storage::View;
@@ -30,6 +31,19 @@ impl TermSource {
         match (index, file.entry().meta.text.iter().find(|index| index.field == field)) {
             (Some(index), Some(meta)) => Ok(Self::File(open, index, meta.body.clone())),
             _ => Err(Error::corrupt("a text index is missing").in_file(open.view().name())),
+        }
+    }
+
+    /// `None` if `source` is damaged. A write then goes on without merging it, and OPTIMIZE repairs it.
+    pub(super) async fn if_intact(source: Result<Self>) -> Result<Option<Self>> {
+        let checked = async {
+            let source = source?;
+            source.view().run(|bytes| source.dictionary().read_all(Region::new(bytes, source.body()))).await?;
+            Ok(source)
+        };
+        match checked.await {
+            Err(Error::Corrupt { .. }) => Ok(None),
+            source => source.map(Some),
         }
     }
 

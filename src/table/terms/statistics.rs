@@ -30,6 +30,8 @@ pub(in crate::table) struct TextStatistics {
     pub(in crate::table) analyzer: Analyzer,
     /// Of the live rows.
     pub(in crate::table) totals: TextTotals,
+    /// For each file, false if it predates the column, which is then NULL in all its rows.
+    pub(in crate::table) indexed: Vec<bool>,
     /// For each run, the file of each part; `None` once that file has left the table.
     parts: Vec<Vec<Option<u32>>>,
     /// The files that no run speaks for, each as the parts of its own dictionary.
@@ -84,10 +86,11 @@ impl TextStatistics {
             }
             parts.push(files);
         }
-        let (mut totals, mut uncovered) = (TextTotals::default(), Vec::new());
+        let (mut totals, mut uncovered, mut indexed) = (TextTotals::default(), Vec::new(), vec![false; numbers.len()]);
         for (number, entry) in entries() {
             if let Some(index) = entry.meta.text.iter().find(|index| index.field == column.id) {
                 totals.add(index.summary);
+                indexed[number as usize] = true;
                 uncovered.extend((!covered[number as usize]).then_some([Some(number)]));
             }
         }
@@ -96,7 +99,7 @@ impl TextStatistics {
             tokens: totals.tokens.saturating_sub(deleted.tokens),
         };
         let (column, analyzer, settings) = (column.clone(), Analyzer::new(settings)?, settings.clone());
-        Ok(Arc::new(Self { column, settings, analyzer, totals, parts, uncovered, sources: OnceCell::new() }))
+        Ok(Arc::new(Self { column, settings, analyzer, totals, indexed, parts, uncovered, sources: OnceCell::new() }))
     }
 
     async fn open_sources(&self, snapshot: &Snapshot) -> Result<Vec<TermSource>> {

@@ -72,7 +72,9 @@ impl TermUpdate {
             let uncovered = files.iter().filter(indexed).filter(|file| files.len() > 1 && !covered.contains(&file.id));
             let mut merge = Merge::new(field, &live);
             for file in base.with_files(definition.clone(), uncovered.cloned().collect()).files() {
-                let source = TermSource::of_file(file, field).await?;
+                let Some(source) = TermSource::if_intact(TermSource::of_file(file, field).await).await? else {
+                    continue;
+                };
                 let part =
                     RunPart { file: file.entry().id, bytes: source.dictionary().stored_bytes().max(1), deleted: None };
                 if merge.bytes + part.bytes > MAX_MERGE_BYTES {
@@ -93,7 +95,10 @@ impl TermUpdate {
             while let Some(run) = runs.pop_if(|run| {
                 live_bytes(&run.parts, &live) <= (merge.bytes * GROWTH).min(most.saturating_sub(merge.bytes))
             }) {
-                merge.add(TermSource::of_run(base, &run)?, run.parts);
+                match TermSource::if_intact(TermSource::of_run(base, &run)).await? {
+                    Some(source) => merge.add(source, run.parts),
+                    None => next.runs.push(run),
+                }
             }
             next.runs.extend(runs.into_iter().chain(merge.write(table).await?));
         }
@@ -169,7 +174,6 @@ impl Merge {
         let mut views: Vec<View<'_>> = self.sources.iter().map(|source| source.0.view()).collect();
         let mut loads = Vec::new();
         for ((source, _), view) in self.sources.iter().zip(&mut views) {
-            // Reading it all here, rather than in the merge, lets an error name the file.
             loads.push(view.run(|bytes| source.dictionary().read_all(Region::new(bytes, source.body()))));
         }
         try_join_all(loads).await?;

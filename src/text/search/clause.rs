@@ -182,9 +182,29 @@ impl<'a> Clause<'a> {
         }
     }
 
-    /// Adds its exact score for each of `docs`, whose norms are given.
-    pub(super) fn add_scores(&mut self, docs: &[u32], norms: &[f32], totals: &mut [f64], frequencies: &mut Vec<u32>) {
+    /// Adds its exact score for each of `docs`, which are not none and whose norms are given. The file
+    /// has `all_docs`.
+    pub(super) fn add_scores(
+        &mut self,
+        all_docs: u32,
+        docs: &[u32],
+        norms: &[f32],
+        totals: &mut [f64],
+        frequencies: &mut Vec<u32>,
+    ) {
+        let span = docs[0]..docs[docs.len() - 1].saturating_add(1);
+        // Where the term's docs are far the fewer, they lead.
+        let is_rare = 16 * u64::from(self.size) * (span.len() as u64) < docs.len() as u64 * u64::from(all_docs);
         match &mut self.matches {
+            Matches::Term { postings: Postings::Sparse(postings), weight } if is_rare && docs.len() >= 64 => {
+                postings.for_each_block(span, 1, |found, repeats| {
+                    for (doc, repeats) in found.iter().zip(repeats) {
+                        if let Ok(at) = docs.binary_search(doc) {
+                            totals[at] += f64::from(Bm25::score(*weight, repeats.wrapping_add(1), norms[at]));
+                        }
+                    }
+                });
+            }
             Matches::Term { postings, weight } => {
                 postings.frequencies(docs, frequencies);
                 for ((total, &frequency), &norm) in totals.iter_mut().zip(&*frequencies).zip(norms) {

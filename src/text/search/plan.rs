@@ -36,6 +36,26 @@ pub(super) enum Node {
     Boolean { must: Vec<Node>, should: Vec<Node>, must_not: Vec<Node> },
 }
 
+impl Node {
+    /// The same for leaves that match the same docs the same number of times.
+    fn leaf(&self) -> Option<(u8, usize)> {
+        match *self {
+            Self::Term { slot, .. } => Some((0, slot as usize)),
+            Self::Phrase { number, .. } => Some((1, number)),
+            Self::Expansion { number, .. } => Some((2, number)),
+            Self::Nothing | Self::Boolean { .. } => None,
+        }
+    }
+
+    fn boost(&mut self) -> Option<&mut f32> {
+        match self {
+            Self::Term { boost, .. } | Self::Phrase { boost, .. } | Self::Expansion { boost, .. } => Some(boost),
+            Self::Nothing | Self::Boolean { .. } => None,
+        }
+    }
+}
+
+#[derive(PartialEq)]
 pub(super) struct Phrase {
     pub(super) words: Vec<(String, u32)>,
     /// The slots of the words, but for a last one that is a prefix.
@@ -119,8 +139,11 @@ impl TextPlan {
     ) -> usize {
         let whole = &words[..words.len() - usize::from(prefix.is_some())];
         let slots = whole.iter().map(|word| self.slot(word.0.clone(), slots)).collect();
-        self.phrases.push(Phrase { words, slots, slop, prefix });
-        self.phrases.len() - 1
+        let phrase = Phrase { words, slots, slop, prefix };
+        self.phrases.iter().position(|known| known.slots == phrase.slots && *known == phrase).unwrap_or_else(|| {
+            self.phrases.push(phrase);
+            self.phrases.len() - 1
+        })
     }
 
     fn expansion(&mut self, pattern: Pattern) -> usize {
@@ -212,7 +235,7 @@ impl Expansion {
     }
 }
 
-/// Lifts nested groups of the same kind, and makes a repeated term one term with more boost.
+/// Lifts nested groups of the same kind, and makes a repeated leaf one leaf with more boost.
 fn flatten(must: Vec<Node>, should: Vec<Node>, must_not: Vec<Node>) -> Node {
     let lift = |nodes: Vec<Node>, required: bool| {
         let mut flat = Vec::with_capacity(nodes.len());
@@ -226,13 +249,13 @@ fn flatten(must: Vec<Node>, should: Vec<Node>, must_not: Vec<Node>) -> Node {
                 node => flat.push(node),
             }
         }
-        flat.sort_by_key(|node| if let Node::Term { slot, .. } = node { *slot } else { u32::MAX });
-        flat.dedup_by(|next, kept| match (next, kept) {
-            (Node::Term { slot, boost }, Node::Term { slot: same, boost: total }) if slot == same => {
+        flat.sort_by_key(Node::leaf);
+        flat.dedup_by(|next, kept| {
+            let is_repeat = next.leaf().is_some() && next.leaf() == kept.leaf();
+            if let (true, Some(boost), Some(total)) = (is_repeat, next.boost(), kept.boost()) {
                 *total += *boost;
-                true
             }
-            _ => false,
+            is_repeat
         });
         flat
     };

@@ -167,22 +167,34 @@ impl<'a> FileSearch<'a> {
 
     /// False if a required node matches nothing.
     fn add_clauses(&self, nodes: &[Node], required: bool, clauses: &mut Vec<Clause<'a>>) -> Result<bool> {
+        let (mut listed, mut held) = (Vec::new(), 0);
         for node in nodes {
-            let clause = match node {
-                Node::Term { slot, boost } => match self.info(*slot) {
-                    Some(info) => {
-                        Clause::term(self.read(info)?, boost * self.plan.weights[*slot as usize], info.rows, required)
-                    }
-                    None => Clause::listed(Scored::default(), required),
-                },
-                _ => Clause::listed(self.scored_docs(node)?, required),
-            };
-            match clause.size {
+            if let Node::Term { slot, boost } = node {
+                let Some(info) = self.info(*slot) else { if required { return Ok(false) } else { continue } };
+                clauses.push(Clause::term(
+                    self.read(info)?,
+                    boost * self.plan.weights[*slot as usize],
+                    info.rows,
+                    required,
+                ));
+                continue;
+            }
+            let docs = self.scored_docs(node)?;
+            match docs.members.len() {
                 0 if required => return Ok(false),
-                0 => {}
-                _ => clauses.push(clause),
+                0 => continue,
+                members => held += members,
+            }
+            listed.push(Clause::listed(docs, required));
+            // However many lists a query has, their sum needs one entry for each doc at most.
+            if held > 2 * self.index.docs.count() as usize {
+                let mut sum = Scored::default();
+                self.rank_clauses(std::mem::take(&mut listed), None, &mut Collector::All(&mut sum));
+                held = sum.members.len();
+                listed.push(Clause::listed(sum, required));
             }
         }
+        clauses.append(&mut listed);
         Ok(true)
     }
 

@@ -292,3 +292,24 @@ fn damaged_bytes_never_panic() {
     }
     assert!(refused > 0);
 }
+
+#[test]
+fn many_listed_clauses_add_up_as_few_do() {
+    let rng = &mut Rng::with_seed(3);
+    let row = |_| Some((0..40).map(|_| word(rng, 5.0)).collect());
+    let (rows, settings): (Vec<Row>, _) = ((0..300).map(row).collect(), TextSettings::default());
+    let (built, plain) = (Built::of(&rows, &settings), Plain::new(&rows, &settings));
+    let pair = |n: u32| Query::Phrase {
+        terms: vec![(format!("w{}", 1 + n % 2), 0), (format!("w{}", 1 + n / 2 % 3), 1)],
+        slop: 0,
+        boost: 1.0,
+    };
+    let phrases: Vec<_> = (0..9).map(pair).collect();
+    for (must, should) in [(phrases.clone(), Vec::new()), (Vec::new(), phrases)] {
+        let query = Query::Boolean { must, should, must_not: Vec::new() };
+        let (found, expected) =
+            (built.search(&settings, &query, |search| search.scored_rows()).unwrap(), plain.scores(&query));
+        assert!(expected.len() > 50 && found.members.len() == expected.len());
+        assert!(found.iter().all(|(row, score)| (score - expected[&row]).abs() < 1e-5 * score));
+    }
+}

@@ -170,7 +170,7 @@ impl Windows<'_, '_> {
         scores.clear();
         scores.resize(docs.len(), 0.0);
         for clause in self.clauses.iter_mut().filter(|clause| clause.bound.is_some()) {
-            clause.add_scores(docs, norms, scores, frequencies);
+            clause.add_scores(self.docs.count(), docs, norms, scores, frequencies);
         }
         docs.iter().zip(&*scores).for_each(|(&doc, &score)| collector.push(doc, score));
     }
