@@ -19,6 +19,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, ObjectName, TableFactor, VisitorMut};
 
 use super::columns::resolve;
+use super::names::LiftedNames;
 use super::parse::{Parsed, parse};
 use super::tables::{TABLE_FUNCTIONS, Tables, visit};
 use super::upkeep::normalized;
@@ -55,11 +56,12 @@ pub(super) struct SharedPlan {
     pub(super) logical: LogicalPlan,
     /// Runs the query with no further planning, if it is simple enough.
     pub(super) template: Option<Template>,
+    pub(super) names: LiftedNames,
 }
 
 impl Entry {
     /// `None` if the shape cannot even be looked at. The caller's own planning then says why.
-    pub(super) async fn new(shape: &Shape, lifted: bool, state: SessionState) -> Option<Self> {
+    pub(super) async fn new(shape: &Shape, bound: usize, state: SessionState) -> Option<Self> {
         let options = &state.config_options().sql_parser;
         let Ok(Parsed::Other(mut statement)) = parse(&shape.text, options) else { return None };
         let tables = Tables::find_in_catalog(&mut statement, &state).await.ok()??;
@@ -79,27 +81,26 @@ impl Entry {
         };
         if reusable {
             // A failure is not remembered: it may be for want of a table that is about to be created.
-            entry.plan = entry.plan(*statement, shape, lifted).await.ok()?;
+            entry.plan = entry.plan(*statement, shape, bound).await.ok()?;
         }
         Some(entry)
     }
 
-    async fn plan(&self, mut statement: Statement, shape: &Shape, lifted: bool) -> Result<Option<SharedPlan>> {
+    async fn plan(&self, mut statement: Statement, shape: &Shape, bound: usize) -> Result<Option<SharedPlan>> {
         let mut state = self.state.clone();
         resolve(&mut statement, &self.tables, &mut state)?;
         let logical = state.statement_to_plan(statement).await?;
-        // A column that is named after its expression would show a placeholder for the literal.
-        let names_differ = lifted && logical.schema().fields().iter().any(|field| field.name().contains('$'));
-        if names_differ || matches!(logical, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
+        let names = LiftedNames::of(logical.schema().as_arrow(), &shape.text, bound, shape.types.len());
+        let Some(names) = names.filter(|_| !matches!(logical, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_))) else {
             return Ok(None);
-        }
+        };
         let template = match depends_on_the_moment(&logical)? {
             true => None,
             false => {
                 with_types(logical.clone(), &shape.types).and_then(|typed| Template::new(&typed, &state)).ok().flatten()
             }
         };
-        Ok(Some(SharedPlan { logical, template }))
+        Ok(Some(SharedPlan { logical, template, names }))
     }
 
     /// Whether the session's settings, rules, functions and tables are those that were planned with.

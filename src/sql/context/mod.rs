@@ -5,6 +5,7 @@ mod cache;
 mod columns;
 mod lift;
 mod mentions;
+mod names;
 mod parse;
 mod tables;
 mod upkeep;
@@ -115,7 +116,7 @@ impl SuperfileContext {
             Some(entry) if entry.is_current(&self.session).await => entry,
             _ => {
                 self.plans.remove(&shape);
-                let planned = Box::pin(Entry::new(&shape, values.len() > bound, self.session.state())).await;
+                let planned = Box::pin(Entry::new(&shape, bound, self.session.state())).await;
                 let Some(entry) = planned.map(Arc::new) else { return Ok(None) };
                 self.plans.insert(shape, Arc::clone(&entry));
                 entry
@@ -129,8 +130,12 @@ impl SuperfileContext {
                 return Ok(None);
             }
             if let Some(batches) = batches? {
-                return Ok(Some(Answer::ready(template.schema(), batches, &self.session)));
+                let (schema, batches) = plan.names.restore(template.schema(), batches, values)?;
+                return Ok(Some(Answer::ready(schema, batches, &self.session)));
             }
+        }
+        if !plan.names.is_empty() {
+            return Ok(None);
         }
         let answer = Box::pin(async {
             entry.tables.refresh(false).await?;

@@ -17,7 +17,7 @@ use super::{Fixture, text};
 const WORDS: [&str; 6] = ["oak", "elm", "fir", "ash", "yew", "it''s"];
 
 /// `T` is a text, `N` a number, `S` a short string and `V` a vector.
-const SHAPES: [&str; 22] = [
+const SHAPES: [&str; 24] = [
     "SELECT id, body, score FROM t WHERE bm25_match(body, {T}) ORDER BY score LIMIT 5",
     "SELECT * FROM t WHERE bm25_match(body, {T}, 'all') AND n > {N} ORDER BY score LIMIT 5 OFFSET 1",
     "select id, -score AS s, n + 1 from t where bm25_match(body, {T}) and n between {N} and {N} order by score limit 4;",
@@ -29,6 +29,8 @@ const SHAPES: [&str; 22] = [
     "SELECT id FROM t WHERE bm25_match(body, {T}) AND day >= '2024-01-0{D}' ORDER BY score LIMIT 5",
     "SELECT id, score FROM t WHERE bm25_match(body, {T}) AND score < {N} ORDER BY score LIMIT 5",
     "SELECT id, snippet(body, {T}) FROM t WHERE bm25_match(body, {T}) ORDER BY score LIMIT 2",
+    "SELECT snippet(body, {T}, 9), upper(snippet(tag, {S})) FROM t WHERE bm25_match(body, {T}) ORDER BY score LIMIT 2",
+    "SELECT snippet(d.body, {T}, 9, 'all') FROM t AS d WHERE bm25_match(body, {T}) ORDER BY score LIMIT 2",
     "SELECT id, snippet(body, {T}) AS s FROM t WHERE bm25_match(body, {T}) ORDER BY score LIMIT 2",
     "SELECT count(*) FROM t WHERE bm25_match(body, {T}) AND tag LIKE {S}",
     "SELECT count(*) FILTER (WHERE n > {N}), {N}, {S} FROM t",
@@ -141,10 +143,11 @@ async fn plans_are_reused() {
     fixture.0.stock().state_ref().write().register_expr_planner(counter.clone()).unwrap();
     let counts = || (counter.planned.swap(0, Ordering::Relaxed), counter.analyzed.swap(0, Ordering::Relaxed));
 
-    let top = "SELECT id FROM docs WHERE bm25_match(body, 'oak') AND id > 0 ORDER BY score LIMIT 3";
-    assert_eq!(fixture.run(top).await, "1; 2");
+    let top =
+        "SELECT id, snippet(body, 'oak') FROM docs WHERE bm25_match(body, 'oak') AND id > 0 ORDER BY score LIMIT 3";
+    assert_eq!(fixture.run(top).await, "1 <b>oak</b>; 2 <b>oak</b> elm");
     assert_ne!(counts(), (0, 0));
-    assert_eq!(fixture.run(&top.replace("oak", "elm").replace("> 0", "> 2")).await, "3");
+    assert_eq!(fixture.run(&top.replace("oak", "elm").replace("> 0", "> 2")).await, "3 <b>elm</b> fir ash");
     assert_eq!(counts(), (0, 0));
 
     let grouped = "SELECT n, count(*) FROM docs WHERE id > 0 GROUP BY n";
