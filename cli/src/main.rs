@@ -19,9 +19,19 @@ use crate::shell::{Shell, Stop};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    match run(Args::parse()).await {
+/// DataFusion walks expressions by recursion. Only the part of a stack that is used takes memory.
+const STACK_BYTES: usize = 128 << 20;
+
+fn main() -> std::io::Result<ExitCode> {
+    let args = Args::parse();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
+    let shell =
+        std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || status(runtime.block_on(run(args))))?;
+    Ok(shell.join().unwrap_or(ExitCode::FAILURE))
+}
+
+fn status(outcome: Result<(), Stop>) -> ExitCode {
+    match outcome {
         Ok(()) | Err(Stop::Quit) => ExitCode::SUCCESS,
         Err(Stop::Interrupted) => ExitCode::from(interrupt::EXIT_STATUS),
         // Whoever read our output has gone, as `head` does. This is the status that SIGPIPE gives.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::time::Instant;
 
@@ -11,6 +12,7 @@ use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion_cli::command::Command;
 use datafusion_superfile::SuperfileContext;
+use futures::FutureExt;
 
 use crate::interrupt::Interrupts;
 use crate::output::{Printer, parse_format};
@@ -114,7 +116,9 @@ impl Shell {
             let options = self.context.session().state_ref().read().config_options().format.clone();
             printer.print(rows, &options, start).await
         };
-        Ok(self.interrupts.cancellable(work).await.ok_or(Stop::Interrupted)??)
+        // A panic has printed its own message, and need not cost the user their session.
+        let outcome = self.interrupts.cancellable(AssertUnwindSafe(work).catch_unwind()).await;
+        Ok(outcome.ok_or(Stop::Interrupted)?.map_err(|_| exec_datafusion_err!("the statement panicked"))??)
     }
 
     async fn run_command(&mut self, command: &str) -> Result<(), Stop> {

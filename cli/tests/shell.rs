@@ -187,3 +187,22 @@ fn an_endpoint_needs_no_region() {
         assert!(request.contains("/bucket") && request.contains("/us-east-1/s3/"), "{request}");
     }
 }
+
+#[test]
+fn a_long_chain_of_operators_is_answered_or_refused() {
+    let directory = TempDir::new().unwrap();
+    let sum = |terms| format!("SELECT {} AS n FROM range(2, 3)", vec!["value"; terms].join(" + "));
+    assert_eq!(run_piped(&directory, &sum(300)).out, "n\n600\n");
+    let refused = run_piped(&directory, &sum(100_000));
+    assert!(refused.status == Some(1) && refused.err.contains("more than 4096 operators"), "{}", refused.err);
+}
+
+#[test]
+fn a_csv_file_with_another_delimiter_is_not_read_as_one_column() {
+    let directory = TempDir::new().unwrap();
+    for text in ["id;body\n1;oak\n", "id\tbody\n1\toak, elm\n"] {
+        std::fs::write(directory.path().join("notes.csv"), text).unwrap();
+        let run = run(&directory, &["-c", "COPY 'notes.csv' TO 'notes' STORED AS SUPERFILE"]);
+        assert!(run.status == Some(1) && run.err.contains("'format.delimiter'"), "{}", run.err);
+    }
+}

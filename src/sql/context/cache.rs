@@ -18,7 +18,6 @@ use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, ObjectName, TableFactor, VisitorMut};
 
-use super::columns::resolve;
 use super::names::LiftedNames;
 use super::parse::{Parsed, parse};
 use super::tables::{TABLE_FUNCTIONS, Tables, visit};
@@ -86,10 +85,9 @@ impl Entry {
         Some(entry)
     }
 
-    async fn plan(&self, mut statement: Statement, shape: &Shape, bound: usize) -> Result<Option<SharedPlan>> {
+    async fn plan(&self, statement: Statement, shape: &Shape, bound: usize) -> Result<Option<SharedPlan>> {
         let mut state = self.state.clone();
-        resolve(&mut statement, &self.tables, &mut state)?;
-        let logical = state.statement_to_plan(statement).await?;
+        let logical = super::logical::plan(statement, &shape.text, &self.tables, &mut state).await?;
         let names = LiftedNames::of(logical.schema().as_arrow(), &shape.text, bound, shape.types.len());
         let Some(names) = names.filter(|_| !matches!(logical, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_))) else {
             return Ok(None);

@@ -4,10 +4,10 @@
 //! syntax tree. It tags each FROM item that is a superfile table with the number of a provider, which
 //! [`TaggedScans`] then plans, and it adds EXCEPT to the wildcards.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DataFusionError, Result, TableReference, not_impl_err, plan_err};
 use datafusion::execution::SessionState;
@@ -15,15 +15,15 @@ use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::sql::parser;
 use datafusion::sql::sqlparser::ast::{
-    AssignmentTarget, Delete, ExceptSelectItem, Expr, FromTable, Ident, JoinConstraint, LimitClause, ObjectName,
-    OrderByKind, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement, TableFactor,
-    TableObject, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions, With,
+    AssignmentTarget, Delete, Expr, FromTable, Ident, JoinConstraint, LimitClause, OrderByKind, Query, Select,
+    SelectItem, SetExpr, Statement, TableFactor, TableObject, TableWithJoins, VisitMut, VisitorMut, With,
 };
 
 use super::mentions::{Mention, added_columns_in, excluded_by, join_constraint, searched_columns};
 use super::parse::{skeleton, version_of};
 use super::tables::{Named, Tables, flow, reference_of, visit};
 use super::upkeep::normalized;
+use super::wildcards::{Item, hide, last_part, wildcard_qualifier};
 use crate::sql::SuperfileProvider;
 use crate::sql::write::Write;
 
@@ -33,13 +33,30 @@ const TAG: &str = "superfile scan ";
 /// The name, in one statement's catalog, of the target of its DELETE.
 const DELETED_ROWS: &str = "superfile DELETE";
 
+/// Which SELECTs have `score` in their `*`.
+#[derive(Clone, Copy)]
+pub(super) enum ScoreInStar {
+    WhereSearched,
+    /// For an outer SELECT that searches through a subquery or CTE.
+    AlsoInSubqueries,
+    /// For a search that feeds an INSERT.
+    NotOutermost,
+}
+
 /// Rewrites the statement, and equips this copy of the session's state to plan it.
-pub(super) fn resolve(statement: &mut parser::Statement, tables: &Tables, state: &mut SessionState) -> Result<()> {
+pub(super) fn resolve(
+    statement: &mut parser::Statement,
+    rule: ScoreInStar,
+    tables: &Tables,
+    state: &mut SessionState,
+) -> Result<()> {
     let mut rewriter = Rewriter {
         state,
+        rule,
         tables,
         ctes: Vec::new(),
         queries: Vec::new(),
+        correlations: 0,
         order_by: Vec::new(),
         scans: Vec::new(),
         targets: Vec::new(),
@@ -74,28 +91,18 @@ impl RelationPlanner for TaggedScans {
 
 struct Rewriter<'a> {
     state: &'a SessionState,
+    rule: ScoreInStar,
     tables: &'a Tables,
     /// The names that WITH has given, which hide tables.
     ctes: Vec<TableReference>,
     /// For each enclosing query: how many `ctes` there were before it, and its WITH, set aside.
     queries: Vec<(usize, Option<With>)>,
+    /// How many expressions and lateral subqueries lie around here. Within one, a name may be an outer query's.
+    correlations: usize,
     /// What the ORDER BY of the next SELECT names.
     order_by: Vec<Mention>,
     scans: Vec<SuperfileProvider>,
     targets: Vec<(String, Arc<dyn TableProvider>)>,
-}
-
-/// One FROM item of a SELECT.
-struct Item {
-    /// What qualifies its columns.
-    name: Option<Ident>,
-    /// Its columns, if it is a table.
-    schema: Option<SchemaRef>,
-    superfile: Option<SuperfileProvider>,
-    /// The columns that USING has merged into an item before this one.
-    merged: Vec<Ident>,
-    /// The columns that it was given, but that `*` must not show.
-    hidden: Vec<Ident>,
 }
 
 impl Rewriter<'_> {
@@ -167,13 +174,25 @@ impl Rewriter<'_> {
                 other.superfile.is_none()
                     && other.schema.as_ref().is_some_and(|schema| schema.index_of(&score).is_err())
             };
-            let alone = !aliases.contains(&score) && items.iter().filter(|item| !lacks_score(item)).count() == 1;
+            let alone = self.correlations == 0
+                && !aliases.contains(&score)
+                && items.iter().filter(|item| !lacks_score(item)).count() == 1;
             let asks_score = |mention: &Mention| names(mention, &score) && (alone || mention.qualifier.is_some());
-            let with_score = searches || mentions.iter().any(asks_score);
-            let with_row_id = mentions.iter().any(|mention| names(mention, &row_id));
+            let in_star = match (self.rule, self.queries.len()) {
+                (ScoreInStar::AlsoInSubqueries, 2..) => searches || alone,
+                (ScoreInStar::NotOutermost, 1) => false,
+                _ => searches,
+            };
+            let with_score = searches || in_star || mentions.iter().any(asks_score);
+            // A NATURAL JOIN would match ours with the user's.
+            let with_score = with_score && !(from.is_natural && items.iter().any(|item| item.stores(&score)));
+            let may_be_outer = self.correlations > 0 && self.tables.any_has_column(&row_id);
+            let with_row_id = mentions
+                .iter()
+                .any(|mention| names(mention, &row_id) && (mention.qualifier.is_some() || !may_be_outer));
             // `SELECT *, score` shows it once.
             let listed_apart = aliases.contains(&score) || listed.iter().any(|mention| names(mention, &score));
-            let hidden = [(with_score && (listed_apart || !searches), score), (with_row_id, row_id)];
+            let hidden = [(with_score && (listed_apart || !in_star), score), (with_row_id, row_id)];
             items[at].hidden = hidden
                 .into_iter()
                 .filter(|(hide, _)| *hide)
@@ -245,11 +264,16 @@ impl Rewriter<'_> {
                 refuse_version(&update.table.relation)?;
                 if let (_, Some(provider)) = self.table_of(&update.table.relation)? {
                     // DataFusion takes the name of an assigned column as if it were quoted.
+                    let mut assigned = HashSet::new();
                     for assignment in &mut update.assignments {
                         if let AssignmentTarget::ColumnName(name) = &mut assignment.target
                             && let Some(column) = last_part(name)
                         {
-                            *name = vec![Ident::with_quote('"', normalized(column, self.state))].into();
+                            let column = normalized(column, self.state);
+                            if !assigned.insert(column.clone()) {
+                                return plan_err!("the column '{column}' is set twice");
+                            }
+                            *name = vec![Ident::with_quote('"', column)].into();
                         }
                     }
                     self.tag(&mut update.table.relation, provider.with_score(true).with_row_id(true));
@@ -263,7 +287,8 @@ impl Rewriter<'_> {
 
     /// A CTE sees those before it, and itself only if it is recursive.
     fn enter_query(&mut self, query: &mut Query) -> ControlFlow<DataFusionError> {
-        let (outer, mut with) = (self.ctes.len(), query.with.take());
+        let mut with = query.with.take();
+        self.queries.push((self.ctes.len(), None));
         if let Some(With { recursive, cte_tables, .. }) = &mut with {
             for cte in cte_tables {
                 let name = TableReference::bare(normalized(&cte.alias.name, self.state));
@@ -272,7 +297,9 @@ impl Rewriter<'_> {
                 self.ctes.push(name);
             }
         }
-        self.queries.push((outer, with));
+        if let Some((_, set_aside)) = self.queries.last_mut() {
+            *set_aside = with;
+        }
         if let SetExpr::Select(_) = *query.body {
             self.order_by = added_columns_in(&query.order_by, self.state);
         }
@@ -303,8 +330,24 @@ impl VisitorMut for Rewriter<'_> {
         flow(self.rewrite_select(select))
     }
 
+    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Self::Break> {
+        self.correlations += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Self::Break> {
+        self.correlations -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<Self::Break> {
+        self.correlations -= usize::from(matches!(relation, TableFactor::Derived { lateral: true, .. }));
+        ControlFlow::Continue(())
+    }
+
     /// Meets the tables that belong to no SELECT, such as the source of a MERGE.
     fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<Self::Break> {
+        self.correlations += usize::from(matches!(relation, TableFactor::Derived { lateral: true, .. }));
         let provider = self.table_of(relation).map(|(_, provider)| provider);
         flow(provider.map(|provider| {
             if let Some(provider) = provider.filter(|_| !is_plain(relation)) {
@@ -331,6 +374,7 @@ struct From<'a> {
     /// Each item, with the columns that it is joined USING.
     relations: Vec<(&'a mut TableFactor, Vec<Ident>)>,
     conditions: Vec<&'a Expr>,
+    is_natural: bool,
 }
 
 impl<'a> From<'a> {
@@ -340,6 +384,7 @@ impl<'a> From<'a> {
             let mut merged = Vec::new();
             match join_constraint(&join.join_operator) {
                 Some(JoinConstraint::On(condition)) => self.conditions.push(condition),
+                Some(JoinConstraint::Natural) => self.is_natural = true,
                 Some(JoinConstraint::Using(names)) => merged.extend(names.iter().filter_map(last_part).cloned()),
                 _ => {}
             }
@@ -351,68 +396,6 @@ impl<'a> From<'a> {
         match relation {
             TableFactor::NestedJoin { table_with_joins, .. } => self.add(table_with_joins),
             relation => self.relations.push((relation, merged)),
-        }
-    }
-}
-
-fn last_part(name: &ObjectName) -> Option<&Ident> {
-    name.0.last()?.as_ident()
-}
-
-fn wildcard_qualifier(kind: &SelectItemQualifiedWildcardKind) -> Option<&Ident> {
-    match kind {
-        SelectItemQualifiedWildcardKind::ObjectName(name) => last_part(name),
-        SelectItemQualifiedWildcardKind::Expr(_) => None,
-    }
-}
-
-/// The select item, leaving the hidden columns out if it is a wildcard.
-fn hide(mut item: SelectItem, from: &[Item], state: &SessionState) -> Vec<SelectItem> {
-    match &mut item {
-        SelectItem::QualifiedWildcard(kind, options) => {
-            let name = |name: Option<&Ident>| name.map(|name| normalized(name, state));
-            let qualified = from.iter().filter(|item| name(item.name.as_ref()) == name(wildcard_qualifier(kind)));
-            except(options, qualified.flat_map(|item| &item.hidden));
-        }
-        SelectItem::Wildcard(options) => {
-            // EXCEPT takes bare names, which are ambiguous when two items have the column.
-            let may_have = |item: &&Item, column: &Ident| {
-                item.superfile.is_some()
-                    || item.schema.as_ref().is_none_or(|schema| schema.index_of(&column.value).is_ok())
-            };
-            let mut hidden = from.iter().flat_map(|item| &item.hidden);
-            let ambiguous = hidden.any(|column| from.iter().filter(|item| may_have(item, column)).count() > 1);
-            let bare = options.to_string().is_empty();
-            if ambiguous
-                && bare
-                && let Some(each) = from.iter().map(|item| wildcard_of(item, state)).collect()
-            {
-                return each;
-            }
-            except(options, from.iter().flat_map(|item| &item.hidden));
-        }
-        _ => {}
-    }
-    vec![item]
-}
-
-/// `name.*`, as this item's share of a bare `*`.
-fn wildcard_of(item: &Item, state: &SessionState) -> Option<SelectItem> {
-    let merged: Vec<_> = item.merged.iter().map(|column| Ident::with_quote('"', normalized(column, state))).collect();
-    let mut options = WildcardAdditionalOptions::default();
-    except(&mut options, item.hidden.iter().chain(&merged));
-    let name = SelectItemQualifiedWildcardKind::ObjectName(vec![item.name.clone()?].into());
-    Some(SelectItem::QualifiedWildcard(name, options))
-}
-
-fn except<'a>(options: &mut WildcardAdditionalOptions, columns: impl Iterator<Item = &'a Ident>) {
-    for column in columns {
-        if excluded_by(options).iter().any(|excluded| excluded.value == column.value) {
-            continue;
-        }
-        match &mut options.opt_except {
-            Some(except) => except.additional_elements.push(column.clone()),
-            none => *none = Some(ExceptSelectItem { first_element: column.clone(), additional_elements: Vec::new() }),
         }
     }
 }

@@ -4,11 +4,15 @@ mod answer;
 mod cache;
 mod columns;
 mod lift;
+mod limits;
+mod logical;
 mod mentions;
 mod names;
 mod parse;
+mod paths;
 mod tables;
 mod upkeep;
+mod wildcards;
 
 use std::sync::Arc;
 
@@ -24,7 +28,8 @@ use quick_cache::sync::Cache;
 pub use answer::Answer;
 use cache::{Entry, Shape};
 use parse::Parsed;
-use tables::{Named, Tables, find_table, reference_of, register_store};
+use paths::register_store;
+use tables::{Named, Tables, find_table, reference_of};
 
 use super::write::{FORMAT, Options, create_statement};
 use super::{SuperfileProvider, register};
@@ -181,14 +186,13 @@ impl SuperfileContext {
 
     async fn run(
         &self,
-        mut statement: Statement,
+        statement: Statement,
         sql: &str,
         parameters: &[ScalarValue],
         tables: &Tables,
         mut state: SessionState,
     ) -> Result<Answer> {
-        columns::resolve(&mut statement, tables, &mut state)?;
-        let mut plan = state.statement_to_plan(statement).await?;
+        let mut plan = logical::plan(statement, sql, tables, &mut state).await?;
         if !parameters.is_empty() {
             plan = plan.with_param_values(parameters.to_vec())?;
         }

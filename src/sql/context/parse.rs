@@ -13,6 +13,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::limits::check_depth;
 use super::upkeep::Upkeep;
 use crate::DEFAULT_RETENTION;
 
@@ -20,7 +21,7 @@ use crate::DEFAULT_RETENTION;
 const VERSION_MARK: &str = "VERSION AS OF";
 
 pub(super) enum Parsed {
-    Upkeep(ObjectName, Box<Upkeep>),
+    Upkeep(ObjectName, Upkeep),
     /// Anything that DataFusion plans.
     Other(Box<Statement>),
 }
@@ -29,6 +30,7 @@ pub(super) fn parse(sql: &str, options: &SqlParserOptions) -> Result<Parsed> {
     let dialect = dialect_from_str(options.dialect)
         .ok_or_else(|| plan_datafusion_err!("unsupported SQL dialect: {}", options.dialect))?;
     let mut tokens = Tokenizer::new(dialect.as_ref(), sql).tokenize_with_location().map_err(ParserError::from)?;
+    check_depth(&tokens)?;
     mark_versions(&mut tokens);
     let mut parser = DFParserBuilder::new(tokens)
         .with_dialect(dialect.as_ref())
@@ -44,8 +46,8 @@ pub(super) fn parse(sql: &str, options: &SqlParserOptions) -> Result<Parsed> {
     }
     let Statement::Statement(statement) = statement else { return Ok(Parsed::Other(Box::new(statement))) };
     Ok(match *statement {
-        ast::Statement::AlterTable(alter) => Parsed::Upkeep(alter.name.clone(), Box::new(Upkeep::Alter(alter))),
-        ast::Statement::CreateIndex(index) => Parsed::Upkeep(index.table_name.clone(), Box::new(Upkeep::Index(index))),
+        ast::Statement::AlterTable(alter) => Parsed::Upkeep(alter.name.clone(), Upkeep::Alter(Box::new(alter))),
+        ast::Statement::CreateIndex(index) => Parsed::Upkeep(index.table_name.clone(), Upkeep::Index(Box::new(index))),
         other => Parsed::Other(Box::new(Statement::Statement(Box::new(other)))),
     })
 }
@@ -60,7 +62,7 @@ fn optimize_or_vacuum(parser: &mut Parser<'_>) -> Result<Option<Parsed>> {
     if parser.peek_token_ref().token != Token::EOF {
         return Ok(parser.expected("end of statement", parser.peek_token())?);
     }
-    Ok(Some(Parsed::Upkeep(name, Box::new(upkeep))))
+    Ok(Some(Parsed::Upkeep(name, upkeep)))
 }
 
 fn retention(parser: &mut Parser<'_>) -> Result<Duration> {

@@ -6,19 +6,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::{DynamicFileCatalog, TableProvider, UrlTableFactory};
-use datafusion::common::{Result, TableReference, plan_err};
-use datafusion::datasource::listing::{ListingTable, ListingTableConfig, ListingTableConfigExt, ListingTableUrl};
+use datafusion::common::{Result, TableReference};
 use datafusion::execution::SessionState;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{ObjectName, TableFactor, VisitMut, VisitorMut};
-use url::Url;
 
 use super::parse::{first_string_argument, version_of};
+use super::paths::open_path;
 use crate::sql::SuperfileProvider;
-use crate::sql::write::{Options, location_for};
-use crate::{Definition, Error, Table};
+use crate::{Definition, Table};
 
 pub(super) struct Named {
     pub(super) reference: TableReference,
@@ -37,6 +34,8 @@ impl Named {
 #[derive(Default)]
 pub(super) struct Tables {
     pub(super) named: Vec<Named>,
+    /// The names that look like paths, where nothing was found.
+    pub(super) missing_paths: Vec<String>,
     versions: HashMap<(TableReference, u64), SuperfileProvider>,
 }
 
@@ -45,7 +44,11 @@ impl Tables {
         let names = Names::of(statement, state)?;
         let mut tables = Self::default();
         for reference in names.tables {
-            tables.named.extend(find_table(reference, sql, state).await?);
+            let path = as_path(&reference, sql).map(str::to_owned);
+            match find_table(reference, sql, state).await? {
+                Some(named) => tables.named.push(named),
+                None => tables.missing_paths.extend(path),
+            }
         }
         for (reference, version) in names.versions {
             if let Some(provider) = tables.get(&reference).and_then(Named::superfile) {
@@ -73,6 +76,10 @@ impl Tables {
 
     pub(super) fn at_version(&self, reference: &TableReference, version: u64) -> Option<&SuperfileProvider> {
         self.versions.get(&(reference.clone(), version))
+    }
+
+    pub(super) fn any_has_column(&self, name: &str) -> bool {
+        self.named.iter().any(|named| named.provider.schema().fields().find(name).is_some())
     }
 
     pub(super) fn superfiles(&self) -> impl Iterator<Item = &Table> {
@@ -124,50 +131,19 @@ async fn in_catalog(reference: &TableReference, state: &SessionState) -> Result<
     }
 }
 
-/// The catalog's table of this name, or else the files at this path. A bare word is never a path.
+/// The catalog's table of this name, or else the files at this path.
 pub(super) async fn find_table(reference: TableReference, sql: &str, state: &SessionState) -> Result<Option<Named>> {
     if let Some(provider) = in_catalog(&reference, state).await? {
         return Ok(Some(Named { reference, provider, is_path: false }));
     }
-    match &reference {
-        TableReference::Bare { table } if table.contains(['/', '.']) || sql.contains(&format!("'{table}'")) => {
-            Ok(open_path(table, state).await?.map(|provider| Named { reference, provider, is_path: true }))
-        }
-        _ => Ok(None),
-    }
+    let Some(path) = as_path(&reference, sql) else { return Ok(None) };
+    Ok(open_path(path, state).await?.map(|provider| Named { reference, provider, is_path: true }))
 }
 
-/// A superfile table or a lone superfile, or else files in a format that the session knows by their extension.
-async fn open_path(path: &str, state: &SessionState) -> Result<Option<Arc<dyn TableProvider>>> {
-    let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
-    let other_format = extension != "parquet" && state.get_file_format_factory(extension).is_some();
-    if !other_format && !path.contains('*') {
-        match Table::open(location_for(path, &Options::default(), state.runtime_env())).await {
-            Ok(table) => return Ok(Some(Arc::new(SuperfileProvider::new(table)))),
-            Err(Error::NoTable { .. } | Error::NotSuperfile { .. }) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
-    register_store(path, &Options::default(), state.runtime_env())?;
-    let Ok(url) = ListingTableUrl::parse(path) else { return Ok(None) };
-    let Ok(files) = ListingTableConfig::new(url).infer_options(state).await else { return Ok(None) };
-    let files = files.infer_partitions_from_path(state).await?.infer_schema(state).await;
-    let table = ListingTable::try_new(files.map_err(|error| error.context(format!("cannot read '{path}'")))?)?;
-    if table.schema().fields().is_empty() {
-        return plan_err!("cannot read '{path}': it does not exist, or has no columns");
-    }
-    Ok(Some(Arc::new(table.with_cache(state.runtime_env().cache_manager.get_file_statistic_cache()))))
-}
-
-/// Lets DataFusion reach plain files in an object store, with the same settings as a table there would have.
-pub(super) fn register_store(location: &str, options: &Options, runtime: &RuntimeEnv) -> Result<()> {
-    if let Ok(url) = Url::parse(location)
-        && url.has_host()
-        && (options.configures_storage() || runtime.object_store_registry.get_store(&url).is_err())
-    {
-        runtime.register_object_store(&url, location_for(location, options, runtime).object_store()?);
-    }
-    Ok(())
+/// A single word is a path only if the statement has it in single quotes.
+fn as_path<'a>(reference: &'a TableReference, sql: &str) -> Option<&'a str> {
+    let TableReference::Bare { table } = reference else { return None };
+    (table.contains(['/', '.']) || sql.contains(&format!("'{table}'"))).then_some(table)
 }
 
 /// Visits the SQL within DataFusion's own kinds of statement too.

@@ -20,8 +20,8 @@ use crate::{Table, TextSettings, VectorSettings};
 pub(super) enum Upkeep {
     Optimize,
     Vacuum(Duration),
-    Alter(AlterTable),
-    Index(CreateIndex),
+    Alter(Box<AlterTable>),
+    Index(Box<CreateIndex>),
 }
 
 impl Upkeep {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{FieldRef, Int64Type, Schema};
+use arrow::datatypes::{Field, FieldRef, Int64Type, Schema};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::dml::InsertOp;
 use futures::stream::BoxStream;
@@ -15,15 +15,17 @@ use roaring::RoaringTreemap;
 use super::exec::Input;
 use super::options::{Options, check_agrees, location_for};
 use super::target::{Action, COLUMNS_CHANGED};
-use crate::format::is_added_field;
+use crate::format::{is_added_field, is_row_id_field};
 use crate::sql::config::SuperfileOptions;
 use crate::{Change, Definition, Error, Operation, Result, Snapshot, Table};
 
 /// Carries out the action, and returns the number of rows that it affected.
 pub(super) async fn commit(action: &Action, input: &Input) -> Result<u64> {
     match action {
-        Action::Insert(table, op) => insert(&configured(table, input), *op, input, &unmarked(&input.schema())).await,
-        Action::Copy { location, options } => copy(location, options, input).await,
+        Action::Insert(table, op) => {
+            insert(&configured(table, input), *op, input, &unmarked(&input.schema(), |_| true)).await
+        }
+        Action::Copy { location, options, keeps_scores } => copy(location, options, *keeps_scores, input).await,
         Action::Delete(table) => delete(&configured(table, input), input).await,
         Action::Update(table, columns) => rewrite(&configured(table, input), Operation::Update, columns, input).await,
         Action::Merge(table, columns) => rewrite(&configured(table, input), Operation::Merge, columns, input).await,
@@ -55,9 +57,9 @@ async fn insert(table: &Table, op: InsertOp, input: &Input, schema: &Arc<Schema>
     Ok(table.change(operation, attempt).await?.added)
 }
 
-async fn copy(location: &str, options: &Options, input: &Input) -> Result<u64> {
+async fn copy(location: &str, options: &Options, keeps_scores: bool, input: &Input) -> Result<u64> {
     let location = location_for(location, options, &input.context.runtime_env());
-    let schema = input.schema();
+    let schema = unmarked(&input.schema(), |field| keeps_scores && !is_row_id_field(field));
     let table = match Table::open(location.clone()).await {
         Err(Error::NoTable { .. }) => {
             let definition = options.apply(Definition::new(&schema)?.with_nullable_columns())?;
@@ -71,12 +73,13 @@ async fn copy(location: &str, options: &Options, input: &Input) -> Result<u64> {
     };
     let stored = table.last_snapshot().definition().clone();
     check_agrees(&location, &stored, &options.apply(stored.clone())?)?;
+    let schema = unmarked(&schema, |field| stored.schema().index_of(field.name()).is_ok());
     insert(&configured(&table, input), InsertOp::Append, input, &schema).await
 }
 
-/// A load leaves out the columns marked as ours. But INSERT goes by position, so it stores even those.
-fn unmarked(schema: &Schema) -> Arc<Schema> {
-    let fields = schema.fields().iter().map(|field| match is_added_field(field) {
+/// A load leaves out the columns marked as ours. This has it store the wanted ones.
+fn unmarked(schema: &Schema, is_wanted: impl Fn(&Field) -> bool) -> Arc<Schema> {
+    let fields = schema.fields().iter().map(|field| match is_added_field(field) && is_wanted(field) {
         true => Arc::new(field.as_ref().clone().with_metadata(Default::default())),
         false => Arc::clone(field),
     });

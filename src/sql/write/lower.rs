@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result, TableReference, not_impl_err, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::dml::{CopyTo, InsertOp};
 use datafusion::logical_expr::{
-    DmlStatement, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, TableScan, Values, WriteOp,
+    DmlStatement, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, TableScan, Values, WriteOp, cast,
 };
 use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
 
@@ -19,6 +19,7 @@ use super::options::Options;
 use super::target::{Action, COLUMNS_CHANGED, Write};
 use crate::format::is_row_id_field;
 use crate::sql::SuperfileProvider;
+use crate::sql::functions::{SearchFunction, contains};
 use crate::{Snapshot, Table};
 
 /// Runs first in the analyzer, and also first in the optimizer, because PREPARE optimizes a
@@ -88,7 +89,31 @@ fn copy_action(copy: &CopyTo) -> Result<Action> {
     if !copy.partition_by.is_empty() {
         return not_impl_err!("a superfile table does not support PARTITIONED BY; see the option superfile.cluster_by");
     }
-    Ok(Action::Copy { location: copy.output_url.clone(), options: Options::parse(&copy.options)? })
+    Ok(Action::Copy {
+        location: copy.output_url.clone(),
+        options: Options::parse(&copy.options)?,
+        keeps_scores: picks_from_search(&copy.input)?,
+    })
+}
+
+/// Whether a query searches and picks its columns, so that a `score` among them was asked for. One
+/// that takes every column of the table is taken to have had its `score` from `*`.
+fn picks_from_search(query: &LogicalPlan) -> Result<bool> {
+    let is_search = |expr: &Expr| SearchFunction::of(expr).is_some_and(|(function, _)| function.is_predicate());
+    let (mut searches, mut takes_all) = (false, false);
+    query.apply(|plan| {
+        searches |= plan.expressions().iter().any(|expr| contains(expr, is_search));
+        if let LogicalPlan::TableScan(scan) = plan
+            && let Some(definition) = SuperfileProvider::of(&scan.source).map(SuperfileProvider::definition)
+        {
+            takes_all |= definition
+                .columns()
+                .iter()
+                .all(|column| query.schema().has_column_with_unqualified_name(column.name()));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(searches && !takes_all)
 }
 
 fn lower_change(statement: &DmlStatement, provider: &SuperfileProvider) -> Result<(Action, Arc<LogicalPlan>)> {
@@ -121,7 +146,7 @@ fn lower_change(statement: &DmlStatement, provider: &SuperfileProvider) -> Resul
 }
 
 /// Takes out two steps that the load does better. Arrow's cast of a list to a fixed size takes the
-/// wrong values from a sliced list; and a NULL in VALUES is refused without its column's name.
+/// wrong values from a sliced list; and VALUES refuses a NULL or a wrong length without naming the column.
 fn leave_checks_to_the_load(plan: &Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
     let LogicalPlan::Projection(projection) = plan.as_ref() else { return Ok(Arc::clone(plan)) };
     let is_list = |expr: &Expr| {
@@ -137,13 +162,32 @@ fn leave_checks_to_the_load(plan: &Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>>
         column.clone()
     });
     let mut input = Arc::clone(&projection.input);
-    if let LogicalPlan::Values(Values { schema, values }) = input.as_ref() {
-        let nullable = |field: &Field| Arc::new(field.clone().with_nullable(true));
-        let fields = schema.iter().map(|(table, field)| (table.cloned(), nullable(field))).collect();
-        let schema = Arc::new(DFSchema::new_with_metadata(fields, Default::default())?);
-        input = Arc::new(LogicalPlan::Values(Values { schema, values: values.clone() }));
+    if let LogicalPlan::Values(values) = input.as_ref() {
+        input = Arc::new(LogicalPlan::Values(loosely_typed(values)?));
     }
     Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), input)?)))
+}
+
+/// The same rows, in columns that allow NULL and vectors of any length.
+fn loosely_typed(rows: &Values) -> Result<Values> {
+    let (mut fields, mut values) = (Vec::new(), rows.values.clone());
+    for (column, (table, field)) in rows.schema.iter().enumerate() {
+        let mut field = field.as_ref().clone().with_nullable(true);
+        if let DataType::FixedSizeList(item, _) = field.data_type() {
+            let list = DataType::List(Arc::clone(item));
+            for value in values.iter_mut().map(|row| &mut row[column]) {
+                *value = match std::mem::take(value) {
+                    Expr::Cast(fixed) if fixed.field.data_type() == field.data_type() => {
+                        cast(*fixed.expr, list.clone())
+                    }
+                    other => cast(other, list.clone()),
+                };
+            }
+            field.set_data_type(list);
+        }
+        fields.push((table.cloned(), Arc::new(field)));
+    }
+    Ok(Values { schema: Arc::new(DFSchema::new_with_metadata(fields, Default::default())?), values })
 }
 
 /// `knn` is true of every row that has a vector, which is never what a DELETE or UPDATE means.

@@ -5,6 +5,7 @@
 //! the optimizer runs, [`lower`] turns every write into an ordinary query for the rows concerned,
 //! inserted into a [`Write`]. [`exec`] then commits what that query returns.
 
+mod arrays;
 mod commit;
 mod copy;
 mod create;
@@ -38,6 +39,7 @@ pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     builder.optimizer().get_or_insert_default().rules.insert(0, Arc::new(lower::LowerWrites));
     builder.physical_optimizers().get_or_insert_default().rules.push(Arc::new(exec::LoadInOrder));
     builder.relation_planners().get_or_insert_default().insert(0, Arc::new(RefuseTimeTravel));
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(arrays::UniformNumbers));
     builder.file_formats().get_or_insert_default().push(Arc::new(copy::CopyFormat));
     builder.table_factories().get_or_insert_default().insert(FORMAT.to_uppercase(), Arc::new(create::TableFactory));
     builder.table_functions().get_or_insert_default().extend(inspect::functions());

@@ -26,7 +26,7 @@ pub(super) enum Action {
     /// Add them, matching columns by name.
     Insert(Table, InsertOp),
     /// Add them to the table at this place, which is created if there is none.
-    Copy { location: String, options: Options },
+    Copy { location: String, options: Options, keeps_scores: bool },
     /// Delete the rows whose ids they hold.
     Delete(Table),
     /// Each holds every column of the definition, then the id of the row that it replaces.
