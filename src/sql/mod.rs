@@ -51,7 +51,7 @@ pub fn register(session: &SessionContext) -> datafusion::error::Result<()> {
     builder.scalar_functions().get_or_insert_default().extend(functions::scalar_functions());
     builder.table_functions().get_or_insert_default().extend(functions::table_functions());
     builder.relation_planners().get_or_insert_default().push(Arc::new(relation::AddScore));
-    builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(plan::FoldVectors));
+    builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(plan::LightenSearches));
     // PREPARE optimizes without analyzing, so binding has to be a rule of the optimizer.
     builder.optimizer().get_or_insert_default().rules.insert(0, Arc::new(plan::BindSearches));
     builder.physical_optimizers().get_or_insert_default().rules.insert(0, Arc::new(search::PlanFetches));

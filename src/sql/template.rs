@@ -18,7 +18,7 @@ use super::plan::{check_score, counted_input, has_later_filters, score_order};
 use super::provider::{Layout, Output};
 use super::search::{Request, is_key_lookup, physical_expr, read_batch, rows_per_batch};
 use crate::table::PreparedSearch;
-use crate::{Definition, SearchStats, Snapshot, Table};
+use crate::{Definition, Error, SearchStats, Snapshot, Table};
 
 /// A search's best rows, its count, or a lookup by key, with expressions computed on the result.
 pub(super) struct Template {
@@ -165,8 +165,12 @@ impl Template {
         let filters = self.filters.iter().map(|filter| bind(filter, parameters)).collect::<Result<Vec<_>>>();
         // Whether a value that cannot be cast is an error is for a full plan to say.
         let Ok(filters) = &filters else { return Ok(None) };
-        let scanned = self.table.read(|snapshot| async move { self.scan(&snapshot, filters).await }).await?;
-        let Some(mut batch) = scanned else { return Ok(None) };
+        let mut batch = match self.table.read(|snapshot| async move { self.scan(&snapshot, filters).await }).await {
+            Ok(Some(batch)) => batch,
+            // A full plan may be able to do without a damaged index.
+            Ok(None) | Err(Error::Corrupt { .. }) => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
         for Projection { exprs, input, schema } in &self.projections {
             let columns = exprs.iter().map(|expr| {
                 let values = match expr {

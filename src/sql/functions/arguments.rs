@@ -27,10 +27,16 @@ fn is_list_of_numbers(data_type: &DataType) -> bool {
 
 /// Null passes everywhere: it is also the type of a parameter that has no value yet.
 pub(super) fn check_types(kind: Kind, types: &[DataType]) -> Result<()> {
-    for (&name, data_type) in kind.parameters().0.iter().zip(types) {
+    let (names, required) = kind.parameters();
+    if !(required..=names.len()).contains(&types.len()) {
+        let optional: String = names[required..].iter().map(|name| format!(" [, {name}")).collect();
+        let (given, closing) = (names[..required].join(", "), "]".repeat(names.len() - required));
+        return plan_err!("wrong number of arguments: write {}({given}{optional}{closing})", kind.name());
+    }
+    for (&name, data_type) in names.iter().zip(types) {
         let (fits, expected) = match (name, kind) {
             ("column" | "vector", Kind::Knn) => (is_list_of_numbers(data_type), "a list of numbers"),
-            ("column", _) => (TextColumn::accepts(data_type), "text or a list of texts"),
+            ("column" | "text", _) => (TextColumn::accepts(data_type), "text or a list of texts"),
             ("boost", _) => (data_type.is_numeric(), "a number"),
             ("max_chars", _) => (data_type.is_integer(), "a whole number"),
             ("mode", Kind::Match) => (is_text(data_type), "text such as 'all' (there is no k: use LIMIT)"),
@@ -90,7 +96,7 @@ pub(in crate::sql) fn vector_of(value: &ScalarValue) -> Result<Option<Vec<f64>>>
     let numbers = cast(&items, &DataType::Float64)?;
     let numbers = numbers.as_primitive::<Float64Type>();
     match numbers.iter().position(|number| number.is_none()).filter(|_| numbers.null_count() > 0) {
-        Some(place) => Err(exec_datafusion_err!("the query vector has a NULL at element {}", place + 1)),
+        Some(place) => Err(exec_datafusion_err!("the query vector has NULL at position {}", place + 1)),
         None => Ok(Some(numbers.values().to_vec())),
     }
 }

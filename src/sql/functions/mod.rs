@@ -16,7 +16,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility, lit,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
 pub(super) use arguments::{boost_of, mode_of, text_of, vector_of};
@@ -60,10 +60,7 @@ impl Kind {
     }
 
     fn udf(self) -> Arc<ScalarUDF> {
-        let (names, required) = self.parameters();
-        // Arguments keep their types, so that no cast comes between a predicate and its column.
-        let arities = (required..=names.len()).map(TypeSignature::Any).collect();
-        let mut signature = Signature::one_of(arities, Volatility::Immutable);
+        let (names, mut signature) = (self.parameters().0, Signature::user_defined(Volatility::Immutable));
         signature.parameter_names = Some(names.iter().map(ToString::to_string).collect());
         Arc::new(SearchFunction { kind: self, signature, is_resolved: false, index: None }.into())
     }
@@ -122,6 +119,11 @@ impl ScalarUDFImpl for SearchFunction {
 
     fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    /// Arguments keep their types, so that no cast comes between a predicate and its column.
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        Ok(types.to_vec())
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {

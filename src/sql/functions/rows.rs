@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListBuilder, StringBuilder, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, ListBuilder, StringBuilder, new_null_array};
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, ScalarValue};
@@ -76,18 +76,25 @@ fn evaluate_run(
             };
             vector_of(&arguments[0])?.map(|vector| has_vector(column, metric, &vector)).transpose()?.map(shared)
         }
-        Kind::Tokenize => {
-            let mut lists = ListBuilder::new(StringBuilder::new());
-            for text in cast(column, &DataType::Utf8View)?.as_string_view() {
-                lists.append_option(text.map(|text| analyzer.terms(text).into_iter().map(Some)));
-            }
-            Some(shared(lists.finish()))
-        }
+        Kind::Tokenize => Some(shared(terms_of(column, analyzer)?)),
     })
 }
 
 fn shared(array: impl Array + 'static) -> ArrayRef {
     Arc::new(array)
+}
+
+fn terms_of(column: &ArrayRef, analyzer: &Analyzer) -> Result<ListArray> {
+    // A single text becomes a list of one.
+    let rows = cast(column, &DataType::new_large_list(DataType::Utf8View, true))?;
+    let (nulls, mut lists) = (column.logical_nulls(), ListBuilder::new(StringBuilder::new()));
+    for (row, texts) in rows.as_list::<i64>().iter().enumerate() {
+        let texts = texts.filter(|_| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
+        let terms =
+            texts.as_ref().map(|texts| texts.as_string_view().iter().flatten().flat_map(|it| analyzer.terms(it)));
+        lists.append_option(terms.map(|terms| terms.map(Some)));
+    }
+    Ok(lists.finish())
 }
 
 fn has_vector(column: &ArrayRef, metric: Metric, vector: &[f64]) -> Result<BooleanArray> {

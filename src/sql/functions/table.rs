@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::catalog::{TableFunction, TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::{Column, Result, TableReference, plan_err};
+use datafusion::common::{Column, Result, ScalarValue, TableReference, plan_err};
 use datafusion::datasource::ViewTable;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 
@@ -63,7 +64,8 @@ impl TableFunctionImpl for SearchTable {
             return plan_err!("wrong number of arguments: write {}({})", self.name, self.usage);
         }
         let (k, mode) = (arguments.get(required), arguments.get(required + 1));
-        if let Some(k) = k.and_then(Expr::as_literal).filter(|k| !k.is_null() && !k.data_type().is_integer()) {
+        let is_count = |k: &ScalarValue| k.data_type().is_integer() && k.cast_to(&DataType::UInt64).is_ok();
+        if let Some(k) = k.and_then(Expr::as_literal).filter(|k| !k.is_null() && !is_count(k)) {
             return plan_err!("k must be a whole number or NULL, not {k}: write {}({})", self.name, self.usage);
         }
 

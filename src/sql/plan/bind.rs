@@ -5,18 +5,17 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinConstraint, Result, ScalarValue, TableReference};
-use datafusion::config::ConfigOptions;
+use datafusion::common::{Column, JoinConstraint, Result, TableReference};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, SubqueryAlias, TableScan};
-use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use super::lineage::{origin, our_scan, with_provider};
 use super::push::{push_on_clause, push_where_clause};
 use super::refusal::note_misplaced_predicates;
 use crate::format::IndexSettings;
 use crate::sql::SuperfileProvider;
-use crate::sql::functions::{Kind, SearchFunction, column_of, contains, vector_literal};
+use crate::sql::functions::{SearchFunction, column_of, contains};
 use crate::sql::provider::Output;
 
 #[derive(Debug)]
@@ -43,7 +42,7 @@ pub(super) fn any_node(plan: &LogicalPlan, is_wanted: impl Fn(&LogicalPlan) -> b
     Ok(plan.apply_with_subqueries(|plan| Ok(stop_if(is_wanted(plan))))? == TreeNodeRecursion::Stop)
 }
 
-fn any_expression(plan: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool + Copy) -> bool {
+pub(super) fn any_expression(plan: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool + Copy) -> bool {
     matches!(plan.apply_expressions(|expr| Ok(stop_if(contains(expr, is_wanted)))), Ok(TreeNodeRecursion::Stop))
 }
 
@@ -178,50 +177,4 @@ fn resolve_calls(
 pub(super) fn index_of(plan: &LogicalPlan, place: usize) -> Option<IndexSettings> {
     let (provider, Output::Stored(column)) = origin(plan, place)? else { return None };
     provider.known_snapshot().definition().column_by_id(column.id)?.index.clone()
-}
-
-/// Turns the `[0.1, ...]` of a `knn` into one value before type coercion, which like the rules
-/// after it would otherwise visit every number many times.
-#[derive(Debug)]
-pub(in crate::sql) struct FoldVectors;
-
-impl AnalyzerRule for FoldVectors {
-    fn name(&self) -> &str {
-        "superfile_fold_vectors"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        // Only in a WHERE clause, where no column is named after the expression.
-        let has_list = |plan: &LogicalPlan| {
-            matches!(plan, LogicalPlan::Filter(_)) && any_expression(plan, |expr| listed_vector(expr).is_some())
-        };
-        if !any_node(&plan, has_list)? {
-            return Ok(plan);
-        }
-        let fold = |expr: Expr| {
-            Ok(match (listed_vector(&expr), expr) {
-                (Some(numbers), Expr::ScalarFunction(mut call)) => {
-                    call.args[1] = vector_literal(numbers);
-                    Transformed::yes(Expr::ScalarFunction(call))
-                }
-                (_, expr) => Transformed::no(expr),
-            })
-        };
-        plan.transform_up_with_subqueries(|plan| match plan {
-            LogicalPlan::Filter(_) => plan.map_expressions(|expr| expr.transform_down(fold)),
-            plan => Ok(Transformed::no(plan)),
-        })
-        .data()
-    }
-}
-
-/// The numbers, if `expr` is a `knn` whose vector is a list of literals.
-fn listed_vector(expr: &Expr) -> Option<Vec<f64>> {
-    let (function, [_, Expr::ScalarFunction(list), ..]) = SearchFunction::of(expr)? else { return None };
-    let number = |item: &Expr| match *item.as_literal()? {
-        ScalarValue::Float64(number) => number,
-        ScalarValue::Int64(number) => number.map(|number| number as f64),
-        _ => None,
-    };
-    (function.kind == Kind::Knn && list.name() == "make_array").then(|| list.args.iter().map(number).collect())?
 }

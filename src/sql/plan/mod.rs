@@ -2,6 +2,7 @@
 
 mod bind;
 mod late;
+mod lighten;
 mod lineage;
 mod order;
 mod push;
@@ -21,7 +22,8 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
-pub(super) use bind::{BindSearches, FoldVectors};
+pub(super) use bind::BindSearches;
+pub(super) use lighten::LightenSearches;
 use lineage::{our_scan, searched_scan, with_provider};
 pub(super) use order::{has_later_filters, score_order};
 pub(super) use refusal::{NoScore, check_score};

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 use super::late::{Path, is_copy, sort_by_address, sort_by_every_column};
 use super::lineage::{map_inputs, our_scan, provider_place, searched_scan, sources, with_provider};
 use crate::sql::SuperfileProvider;
-use crate::sql::functions::{Kind, Logic, is_fused, is_search, is_self_contained, visit_predicates};
+use crate::sql::functions::{Kind, Logic, has_predicate, is_fused, is_search, is_self_contained};
 use crate::sql::provider::Output;
 use crate::sql::search::{Cut, MAX_BEST_ROWS, is_fetch, rows_per_batch};
 
@@ -20,6 +20,8 @@ use crate::sql::search::{Cut, MAX_BEST_ROWS, is_fetch, rows_per_batch};
 pub(in crate::sql) struct ScoreOrder {
     /// The inputs to take from the sort's input down to the scan.
     path: Vec<usize>,
+    /// What the table calls it.
+    name: String,
     is_ascending: bool,
     /// Whether the key is `-score`.
     is_negated: bool,
@@ -51,6 +53,7 @@ pub(in crate::sql) fn score_order(key: &SortExpr, input: &LogicalPlan) -> Option
             let mut searches = scan.filters.iter().filter(|filter| is_search(filter));
             return (provider.layout().outputs[provider_place(scan, place)] == Output::Score).then(|| ScoreOrder {
                 path: Vec::new(),
+                name: plan.schema().field(place).name().clone(),
                 is_ascending: key.asc,
                 is_negated: false,
                 puts_nulls_first: key.nulls_first && searches.any(may_score_null),
@@ -75,15 +78,12 @@ fn may_score_null(search: &Expr) -> bool {
     fn requires_knn(expr: &Expr) -> bool {
         match Logic::of(expr, true) {
             Logic::All(operands) => operands.into_iter().any(requires_knn),
-            Logic::Predicate(function, _) => function.kind == Kind::Knn,
+            Logic::Predicate(function, _) => function.kind == Kind::Knn && function.index.is_some(),
             _ => false,
         }
     }
-    let mut has_text = false;
-    visit_predicates(search, true, &mut |function, _, wanted| {
-        has_text |= wanted && function.kind == Kind::Match && function.index.is_some();
-    });
-    !has_text && !is_fused(search) && !requires_knn(search)
+    let has_knn = has_predicate(search, true, |function, _| function.kind == Kind::Knn);
+    has_knn && !is_fused(search) && !requires_knn(search)
 }
 
 pub(super) struct Rewriter {
@@ -107,9 +107,10 @@ impl Rewriter {
             && sort.fetch.is_some()
             && !(order.is_ascending || order.is_negated || order.is_limited)
         {
+            let score = &order.name;
             return plan_err!(
-                "ORDER BY score DESC with a LIMIT would return the worst matches, because a lower score is \
-                 better: drop DESC (to see the worst first, write ORDER BY -score)"
+                "ORDER BY {score} DESC with a LIMIT would return the worst matches, because a lower score is \
+                 better: drop DESC (to see the worst first, write ORDER BY -{score})"
             );
         }
         let path = match &by_score {

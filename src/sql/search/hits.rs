@@ -8,12 +8,13 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use tokio::sync::OnceCell;
 
 use super::rows::{read_batch, rows_per_batch};
 use super::{Cut, MAX_BEST_ROWS, Request};
 use crate::sql::provider::Output;
 use crate::table::{FileMatches, PreparedSearch};
-use crate::{Hit, RowAddress, SearchStats};
+use crate::{Error, Hit, RowAddress, SearchStats};
 
 /// By how much the number of rows asked for grows when too few of them pass.
 const DEEPENING: usize = 8;
@@ -22,6 +23,8 @@ const DEEPENING: usize = 8;
 pub(super) struct Running {
     request: Request,
     search: PreparedSearch,
+    /// The same search with its text equalities tested on the stored values, once an index proves damaged.
+    unindexed: OnceCell<PreparedSearch>,
     stats: Arc<SearchStats>,
     /// For the ranks of a fused search, which all partitions use.
     memory: MemoryReservation,
@@ -38,8 +41,15 @@ impl Running {
         memory: MemoryReservation,
         batch_size: usize,
     ) -> Result<Self> {
-        let search = PreparedSearch::new(&request.snapshot, &request.search, &stats).await?;
-        Ok(Self { request, search, stats, memory, batch_size })
+        let search = match PreparedSearch::new(&request.snapshot, &request.search, &stats).await {
+            Ok(search) => search,
+            Err(error) => Box::pin(prepare_unindexed(&request, error, &stats)).await?,
+        };
+        Ok(Self { request, search, unindexed: OnceCell::new(), stats, memory, batch_size })
+    }
+
+    async fn unindexed(&self, error: Error) -> Result<&PreparedSearch> {
+        Box::pin(self.unindexed.get_or_try_init(|| prepare_unindexed(&self.request, error, &self.stats))).await
     }
 
     pub(super) async fn read(&self, hits: &[Hit], columns: (&SchemaRef, &[Output])) -> Result<RecordBatch> {
@@ -78,7 +88,10 @@ impl Running {
         };
         let mut depth = k + usize::from(keeps_ties);
         loop {
-            let found = self.search.top_k(depth, &self.stats).await?;
+            let found = match self.search.top_k(depth, &self.stats).await {
+                Ok(found) => found,
+                Err(error) => self.unindexed(error).await?.top_k(depth, &self.stats).await?,
+            };
             let (is_all, worst) = (found.len() < depth, found.last().map_or(f32::NAN, |hit| hit.score));
             let is_all = is_all || f64::from(worst) > self.request.ceiling;
             let mut hits = self.passing(found).await?;
@@ -107,7 +120,12 @@ impl Running {
                     tokio::task::yield_now().await;
                 }
                 let reserve = |bytes| Ok(this.memory.try_grow(bytes)?);
-                let matches = this.search.file_matches(file, scored, &reserve, &this.stats).await?;
+                let matches = match this.search.file_matches(file, scored, &reserve, &this.stats).await {
+                    Ok(matches) => matches,
+                    Err(error) => {
+                        this.unindexed(error).await?.file_matches(file, scored, &reserve, &this.stats).await?
+                    }
+                };
                 let memory = this.memory.new_empty();
                 memory.try_grow(size_of_val(&matches.rows[..]) + size_of_val(&matches.scores[..]))?;
                 Ok::<_, datafusion::error::DataFusionError>(this.runs(file, matches, memory, run_rows))
@@ -137,9 +155,20 @@ impl Running {
 
     pub(super) async fn count(self: Arc<Self>) -> Result<u64> {
         if self.request.later.is_empty() {
-            return Ok(self.search.count(&self.stats).await?);
+            return match self.search.count(&self.stats).await {
+                Ok(count) => Ok(count),
+                Err(error) => Ok(self.unindexed(error).await?.count(&self.stats).await?),
+            };
         }
         let run_rows = self.rows_per_batch(&[]);
         self.matches((0, 1), false, run_rows).try_fold(0, async |sum, hits| Ok(sum + hits.len() as u64)).await
+    }
+}
+
+/// An equality uses a text index only for speed, so damage to that must not fail it. Any other `error` stands.
+async fn prepare_unindexed(request: &Request, error: Error, stats: &SearchStats) -> Result<PreparedSearch> {
+    match (&error, request.without_text_lookups()) {
+        (Error::Corrupt { .. }, Some(search)) => Ok(PreparedSearch::new(&request.snapshot, &search, stats).await?),
+        _ => Err(error.into()),
     }
 }

@@ -17,7 +17,7 @@ use crate::sql::functions::{
     text_of, vector_of,
 };
 use crate::sql::provider::{Layout, Output, column_in};
-use crate::{Condition, Definition, Search, Snapshot};
+use crate::{Comparison, Condition, Definition, Search, Snapshot};
 
 /// More strings than this are compared with the column faster than each is looked up.
 const MAX_TEXT_LOOKUPS: usize = 32;
@@ -82,6 +82,23 @@ impl Request {
         }
         let search = Search::from(condition).with_recall(options.recall).with_fusion_depth(options.fusion_depth);
         Ok(Self { snapshot: snapshot.clone(), search, is_fused, later, ceiling, max_rows, uses_index })
+    }
+
+    /// The same search, comparing stored text where it would look that up. `None` if it looks none up.
+    pub(in crate::sql) fn without_text_lookups(&self) -> Option<Search> {
+        fn comparing(condition: &Condition) -> Condition {
+            match condition {
+                Condition::TextEquals { column, value } => {
+                    Condition::compare(column, Comparison::Equal, value.as_str())
+                }
+                Condition::And(all) => Condition::And(all.iter().map(comparing).collect()),
+                Condition::Or(any) => Condition::Or(any.iter().map(comparing).collect()),
+                Condition::Not(inner) => Condition::Not(Box::new(comparing(inner))),
+                other => other.clone(),
+            }
+        }
+        has_leaf(&self.search.condition, &|leaf| matches!(leaf, Condition::TextEquals { .. }))
+            .then(|| Search { condition: comparing(&self.search.condition), ..self.search.clone() })
     }
 }
 

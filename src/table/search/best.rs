@@ -34,6 +34,7 @@ impl PreparedSearch {
         let (hits, unmatched_score) = match (self.scoring(), &self.sides[..]) {
             (Scoring::Null, _) => (Vec::new(), f32::NAN),
             (Scoring::Distance(_), sides) => (self.best_of_side(sides[0].0, k, stats).await?, f32::NAN),
+            (Scoring::Bm25, []) => (Vec::new(), 0.0),
             (Scoring::Bm25, [side]) => (self.best_of_side(side.0, k, stats).await?, 0.0),
             (Scoring::Bm25, _) => (self.best_sums(k, stats).await?, 0.0),
             (Scoring::Fusion, sides) => {

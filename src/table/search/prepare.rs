@@ -57,6 +57,8 @@ pub(crate) struct PreparedSearch {
     pub(super) keys: Vec<Vec<RowAddress>>,
     pub(super) filters: Vec<Filter>,
     pub(super) sides: SmallVec<[Side; 2]>,
+    /// Whether a text predicate is negated. That makes it a text search, even if nothing adds to the score.
+    negates_text: bool,
     pub(super) recall: f32,
     pub(super) fusion_depth: usize,
     pub(super) files: SmallVec<[u32; 8]>,
@@ -72,10 +74,23 @@ impl PreparedSearch {
         if !(recall > 0.0 && recall <= 1.0) {
             return Err(Error::invalid(format!("recall must be above 0 and at most 1, not {recall}")));
         }
-        let (texts, knns, equals, keys, filters, sides, files, fused) = Default::default();
+        let (texts, knns, equals, keys, filters, sides, negates_text, files, fused) = Default::default();
         let (snapshot, root, mut lookups) = (snapshot.clone(), Node::TRUE, Vec::new());
-        let mut this =
-            Self { snapshot, root, texts, knns, equals, keys, filters, sides, recall, fusion_depth, files, fused };
+        let mut this = Self {
+            snapshot,
+            root,
+            texts,
+            knns,
+            equals,
+            keys,
+            filters,
+            sides,
+            negates_text,
+            recall,
+            fusion_depth,
+            files,
+            fused,
+        };
         this.root = this.node(condition, true, 0, &mut lookups)?;
 
         // Ranges go first because they are free, and may leave no file to look terms up for.
@@ -132,8 +147,10 @@ impl PreparedSearch {
         let (leaf, boost) = match condition {
             Condition::Not(inner) => return self.node(inner, !value, depth + 1, lookups),
             Condition::Unscored(inner) => {
-                let (sides, node) = (self.sides.len(), self.node(inner, value, depth + 1, lookups));
+                let (sides, negates_text) = (self.sides.len(), self.negates_text);
+                let node = self.node(inner, value, depth + 1, lookups);
                 self.sides.truncate(sides);
+                self.negates_text = negates_text;
                 return node;
             }
             Condition::And(inner) | Condition::Or(inner) => {
@@ -192,6 +209,7 @@ impl PreparedSearch {
                 )));
             }
             self.sides.extend(value.then_some((leaf, boost)));
+            self.negates_text |= !value && matches!(leaf, Leaf::Text(_));
             if !known {
                 return Ok(Node::FALSE);
             }
@@ -215,7 +233,7 @@ impl PreparedSearch {
 
     pub(super) fn scoring(&self) -> Scoring {
         match self.sides[..] {
-            [] => Scoring::Null,
+            [] if !self.negates_text => Scoring::Null,
             [(Leaf::Knn(number), _)] => Scoring::Distance(number),
             _ if self.sides.iter().all(|side| matches!(side.0, Leaf::Text(_))) => Scoring::Bm25,
             _ => Scoring::Fusion,

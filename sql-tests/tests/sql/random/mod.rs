@@ -2,7 +2,6 @@
 //!
 //! A condition's rows and scores are first checked against the model, to within rounding. They then go
 //! into a table in memory, and each statement must give exactly what DataFusion makes of that table.
-//! `SUPERFILE_SEEDS` sets how many tables are tried.
 
 mod model;
 
@@ -169,9 +168,8 @@ impl Trial {
 
     async fn checked_scores(&self, condition: &Condition) -> Scores {
         let (sides, model) = (condition.sides(true), &self.model);
-        let has_knn = sides.iter().any(|side| matches!(side.0, Condition::Knn { .. }));
+        let has_knn = sides.iter().any(|side| !side.0.is_text());
         match &sides[..] {
-            [] => return self.scores(condition, |_| None).await,
             [(knn, _)] if has_knn => return self.scores(condition, |row| knn.side_score(row, model)).await,
             _ if has_knn => {}
             _ => {
@@ -198,7 +196,7 @@ impl Trial {
     async fn check_statements(&mut self, count: usize) {
         let condition = loop {
             let condition = Condition::random(&mut self.rng, 3, true);
-            if !condition.sides(true).is_empty() {
+            if !condition.sides(true).is_empty() || condition.sides(false).iter().any(|side| side.0.is_text()) {
                 break condition;
             }
         };
@@ -236,9 +234,7 @@ impl Trial {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn indexed_answers_equal_plain_ones() {
-    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
-    let first = number("SUPERFILE_FIRST_SEED", 0);
-    for seed in first..first + number("SUPERFILE_SEEDS", 6) {
+    for seed in crate::seeds(4) {
         let mut trial = Trial::new(seed).await;
         for _ in 0..4 {
             trial.check_statements(8).await;

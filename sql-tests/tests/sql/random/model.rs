@@ -106,6 +106,10 @@ impl Condition {
         }
     }
 
+    pub(super) fn is_text(&self) -> bool {
+        matches!(self, Self::Text { .. })
+    }
+
     pub(super) fn truth(&self, row: &Row, model: &Model) -> Option<bool> {
         match self {
             Self::Text { column, query, mode, .. } => {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use datafusion::parquet::file::reader::{FileReader, SerializedFileReader};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
+use datafusion_superfile::SuperfileProvider;
 use superfile_sql_tests::{Session, cells};
 
 use super::stock_forest;
@@ -123,4 +125,36 @@ async fn limits_reach_the_index_in_every_shape() {
     let keyed =
         Run::of(&session, "SELECT id FROM teams JOIN docs ON id = teams.team WHERE bm25_match(body, 'oak')").await;
     assert_eq!((keyed.rows_searched(), keyed.count("Superfile", "files_searched")), (2, 1));
+}
+
+#[tokio::test]
+async fn hundreds_of_predicates_add_up() {
+    let session = stock_forest(2).await;
+    let predicates = vec!["bm25_match(body, 'elm', 'any', 0.005)"; 200].join(" OR ");
+    let many = session.rows(&format!("SELECT id, score FROM docs WHERE {predicates}")).await;
+    assert_eq!(many, session.rows("SELECT id, score FROM docs WHERE bm25_match(body, 'elm')").await);
+}
+
+#[tokio::test]
+async fn equality_outlives_a_damaged_text_index() {
+    let session = stock_forest(20).await;
+    let provider = session.stock().table_provider("docs").await.unwrap();
+    let snapshot = provider.downcast_ref::<SuperfileProvider>().unwrap().table().snapshot().await.unwrap();
+    let path = &snapshot.data_files()[0].path;
+    // The indexes follow the row groups, each from the start of a block.
+    let footer = SerializedFileReader::new(std::fs::File::open(path).unwrap()).unwrap();
+    let chunks = footer.metadata().row_groups().iter().flat_map(|group| group.columns());
+    let rows_end = chunks.map(|chunk| chunk.byte_range().0 + chunk.byte_range().1).max().unwrap();
+    let mut bytes = std::fs::read(path).unwrap();
+    bytes[rows_end.next_multiple_of(8192) as usize] ^= 1;
+    std::fs::remove_file(path).unwrap();
+    std::fs::write(path, bytes).unwrap();
+
+    let reader = session.neighbour();
+    reader.rows("CREATE EXTERNAL TABLE docs STORED AS SUPERFILE LOCATION '${DIR}/docs'").await;
+    let error = reader.batches("SELECT id FROM docs WHERE bm25_match(title, 'title 7', 'phrase')").await.unwrap_err();
+    assert!(error.to_string().contains("is damaged"), "{error}");
+    for rest in ["", "LIMIT 1"] {
+        assert_eq!(reader.rows(&format!("SELECT id FROM docs WHERE title = 'title 7' {rest}")).await, ["7"]);
+    }
 }

@@ -91,7 +91,7 @@ async fn reused_plans_agree_with_fresh_ones() {
         };
         fixture.run(&format!("INSERT INTO t VALUES {}", (0..15).map(row).collect::<Vec<_>>().join(", "))).await;
     }
-    let rounds = std::env::var("SUPERFILE_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
+    let rounds = crate::seeds(8).count();
     for shape in SHAPES {
         let mut answered = 0;
         for _ in 0..rounds {
