@@ -14,10 +14,10 @@ FIGURES = {
     "seconds": "{:,.2f} s",
     "peak_mb": "peak {:,.0f} MB",
     "disk_mb": "{:,.0f} MB on disk",
-    "files": "{} files",
+    "files": "files: {}",
     "per_second": "{:,.0f} a second",
-    "rounds": "{} rounds",
-    "requests": "{} requests",
+    "rounds": "rounds: {}",
+    "requests": "requests: {}",
     "mb": "{:,.2f} MB",
     "recall": "recall {:.3f}",
 }

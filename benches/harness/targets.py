@@ -131,7 +131,7 @@ def optimize(suite: Suite) -> Outcome:
 
 def traffic(suite: Suite, kind: str, case: str, met: Callable[[Record], bool]) -> Outcome:
     record = suite.one(US, f"remote {kind}", case)
-    return f"{record['rounds']} rounds, {record['requests']} requests, {record['mb']:.2f} MB", met(record)
+    return f"rounds: {record['rounds']}, requests: {record['requests']}, {record['mb']:.2f} MB", met(record)
 
 
 def cold_lead(suite: Suite, kind: str, least: float) -> Outcome:

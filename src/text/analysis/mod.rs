@@ -23,7 +23,7 @@ pub(crate) use matcher::RowMatcher;
 pub(crate) use phrase::phrase_frequency;
 pub(crate) use query::{Pattern, Query};
 pub use settings::{Mode, TextSettings};
-pub(crate) use tokenizer::{Analyzer, Token, Tokenizer};
+pub(crate) use tokenizer::{Analyzer, Tokenizer};
 
 /// Stored with each index: tokens made by another version would not match.
 pub(crate) const ANALYZER_VERSION: u32 = 1;

@@ -19,9 +19,8 @@ const OTHER: &str = "é|É|İ|ß|ﬁ|Ａ|ёж|й|Σ|क|ि|़|\u{301}|\u{323}|
     \u{1112}\u{1161}|ก|า|ำ|้|ខ|្|🚀|🏽|🇩|＋＋|，|½|ﷺ|𠮷";
 const SYNTAX: &str = "(|(|)|)|\"|\"|+|-|*|~|~2|^2|^|\\| AND | OR | NOT | | |oak|elm|the|绿茶|é|a.b";
 
-fn seeds(default: u64) -> impl Iterator<Item = Rng> {
-    let seeds = std::env::var("SUPERFILE_SEEDS").map_or(default, |seeds| seeds.parse().unwrap());
-    (0..seeds).map(Rng::with_seed)
+fn seeds(quick: u64) -> impl Iterator<Item = Rng> {
+    crate::codec::seeds(quick).map(Rng::with_seed)
 }
 
 fn join(rng: &mut Rng, alphabets: &[&str], most: usize) -> String {
