@@ -11,7 +11,6 @@ mod phrase;
 mod query;
 mod runs;
 mod settings;
-mod snippet;
 mod syntax;
 #[cfg(test)]
 mod tests;

@@ -62,6 +62,7 @@ impl Analyzer {
     }
 
     /// The terms of a text, in order: SQL's `tokenize`.
+    #[cfg(any(feature = "sql", test))]
     pub(crate) fn terms(&self, text: &str) -> Vec<String> {
         let mut terms = Vec::new();
         self.tokenizer().text(text, |token| {

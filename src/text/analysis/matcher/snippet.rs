@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 
-use super::TextColumn;
-use super::characters::{Class, character};
+use crate::text::analysis::TextColumn;
+use crate::text::analysis::characters::{Class, character};
 
 /// A token to show in bold.
 pub(super) struct Highlight {
