@@ -111,9 +111,9 @@ pub(super) fn is_invisible(c: char) -> bool {
         || matches!(c, '\u{180B}'..='\u{180D}' | '\u{FE00}'..='\u{FE0F}' | '\u{E0100}'..='\u{E01EF}')
 }
 
-/// Leaves out ©, ®, ™ and arrows, which are punctuation in most text.
+/// Leaves out ©, ®, ™ and arrows, which are punctuation in most text, and Ⓜ, a letter like Ⓐ.
 fn is_pictograph(c: char) -> bool {
-    c >= '\u{2300}' && CodePointSetData::new::<ExtendedPictographic>().contains(c)
+    c >= '\u{2300}' && c != 'Ⓜ' && CodePointSetData::new::<ExtendedPictographic>().contains(c)
 }
 
 fn is_flag_letter(c: char) -> bool {

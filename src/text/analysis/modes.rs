@@ -156,7 +156,7 @@ fn completions(units: &[Unit]) -> Result<Query> {
     };
     // If the word is complete, the prefix alone would miss its other inflections, or a stop word.
     let finds_less = last.written.is_some() || last.accented_stem.is_some() || !last.is_indexed();
-    Ok(if finds_less { Query::any_of(vec![completion, run(units, 0)?]) } else { completion })
+    Ok(if finds_less { completion.or_else(run(units, 0)?) } else { completion })
 }
 
 pub(super) fn any(analyzer: &Analyzer, text: &str) -> Query {
@@ -189,7 +189,7 @@ pub(super) fn fuzzy_words(analyzer: &Analyzer, text: &str, edits: Option<u8>) ->
         }
         let typos = Query::Expansion { pattern: Pattern::Fuzzy { word: word.to_owned(), edits }, boost: 1.0 };
         let is_stemmed = unit.written.is_some() || unit.accented_stem.is_some();
-        if is_stemmed { Query::any_of(vec![typos, unit.query()]) } else { typos }
+        if is_stemmed { typos.or_else(unit.query()) } else { typos }
     })
 }
 

@@ -80,6 +80,12 @@ impl Query {
         Self::boolean(must, Vec::new(), Vec::new())
     }
 
+    /// The rows of either. One that matches both scores only for `self`.
+    pub(super) fn or_else(self, other: Self) -> Self {
+        let only_other = Self::boolean(vec![other], Vec::new(), vec![self.clone()]);
+        Self::any_of(vec![self, only_other])
+    }
+
     /// Leaves out clauses that have no terms, such as stop words, and unwraps a lone clause.
     pub(super) fn boolean(mut must: Vec<Self>, mut should: Vec<Self>, mut must_not: Vec<Self>) -> Self {
         let only_excludes = must.is_empty() && should.is_empty();

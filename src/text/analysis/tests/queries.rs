@@ -122,6 +122,9 @@ fn stemming_leaves_prefixes_and_typos_working() {
     rows.expect(Prefix, "running", &[1, 2]);
     rows.expect(Prefix, "running-connecti", &[1]);
     rows.expect(Fuzzy, "connectoins", &[1]);
+    let written = Query::Expansion { pattern: Pattern::Prefix("running".to_owned()), boost: 1.0 };
+    let only_stem = Query::Boolean { must: terms(&["run"]), should: Vec::new(), must_not: vec![written.clone()] };
+    assert_eq!(Query::parse(&rows.analyzer, "running", Prefix).unwrap(), Query::any_of(vec![written, only_stem]));
     // Its stem is `experiment`, whose own stem is `experi`.
     rows.expect(Any, "experimental", &[]);
     assert_eq!(rows.analyzer.terms("Running connections"), ["run", "connect"]);

@@ -31,6 +31,7 @@ fn case_width_and_latin_accents_fold() {
     );
     assert_terms("ＡＢＣ１２３ ﬁle 𝐁𝐨𝐥𝐝 hy\u{AD}phen", "abc123 file bold hyphen");
     assert_terms("ЁЛКА ΟΔΌΣ οδός", "ёлка οδόσ οδόσ");
+    assert_terms("ⓂⒶⓅ", "map");
     assert_terms("ｶﾞｽ", "ガ ガス ス");
 }
 
