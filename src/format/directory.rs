@@ -95,7 +95,7 @@ impl Layout {
         use DataType::*;
         match data_type {
             Int32 | UInt32 | Float32 | Date32 | Time32(_) => Self::Fixed,
-            Int64 | UInt64 | Float64 | Date64 | Time64(_) | Timestamp(..) | Duration(_) => Self::Fixed,
+            Int64 | UInt64 | Float64 | Time64(_) | Timestamp(..) | Duration(_) => Self::Fixed,
             Utf8 | Binary => Self::Bytes,
             _ => Self::Other,
         }

@@ -28,6 +28,10 @@ pub(super) fn table_field(field: &Field) -> Result<FieldRef> {
                 other => other,
             }
         }
+        // Parquet has no annotation for these, so other readers would see bare integers.
+        DataType::Date64 => DataType::Date32,
+        DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
+        DataType::Timestamp(TimeUnit::Second, zone) => DataType::Timestamp(TimeUnit::Millisecond, zone),
         DataType::RunEndEncoded(_, values) => values.data_type().clone(),
         DataType::ListView(item) => DataType::List(item),
         DataType::LargeListView(item) => DataType::LargeList(item),

@@ -185,6 +185,41 @@ async fn another_tables_row_ids_are_not_stored() {
 }
 
 #[tokio::test]
+async fn a_score_is_stored_only_in_a_column_of_its_name() {
+    let scores: ArrayRef = Arc::new(Float32Array::from(vec![-1.5]));
+    let unmarked = batch([("id", ids([1])), ("score", scores)]);
+    let mut score = unmarked.schema().field(1).clone();
+    score.metadata_mut().insert("superfile.added_as".to_owned(), "score".to_owned());
+    let schema = Schema::new(vec![unmarked.schema().field(0).clone(), score]);
+    let marked = RecordBatch::try_new(Arc::new(schema), unmarked.columns().to_vec()).unwrap();
+    for (declared, columns) in [(&unmarked, &["id", "score"][..]), (&marked, &["id"])] {
+        let (_directory, table) = table_like(declared, &[]).await;
+        append(&table, &marked).await.unwrap();
+        let snapshot = table.snapshot().await.unwrap();
+        assert_eq!(snapshot.definition().schema().fields().len(), columns.len());
+        assert_eq!(scan(&snapshot, columns).await.columns(), &marked.columns()[..columns.len()]);
+    }
+}
+
+#[tokio::test]
+async fn dates_and_times_are_stored_in_units_that_parquet_has() {
+    let rows = batch([
+        ("day", Arc::new(Date64Array::from(vec![86_400_000]))),
+        ("time", Arc::new(Time32SecondArray::from(vec![5]))),
+        ("at", Arc::new(TimestampSecondArray::from(vec![7]).with_timezone("Europe/Oslo"))),
+    ]);
+    let (_directory, table) = table_like(&rows, &[]).await;
+    append(&table, &rows).await.unwrap();
+    let expected = batch([
+        ("day", Arc::new(Date32Array::from(vec![1]))),
+        ("time", Arc::new(Time32MillisecondArray::from(vec![5000]))),
+        ("at", Arc::new(TimestampMillisecondArray::from(vec![7000]).with_timezone("Europe/Oslo"))),
+    ]);
+    assert!(scan(&table.snapshot().await.unwrap(), &["day", "time", "at"]).await == expected);
+    assert_refused(&table, &batch([("day", Arc::new(Date64Array::from(vec![1])))]), "row 1 of column 'day'").await;
+}
+
+#[tokio::test]
 async fn files_are_cut_by_size_whatever_the_batches() {
     let mut rng = fastrand::Rng::with_seed(0);
     let bodies = texts((0..600).map(|_| std::iter::repeat_with(|| rng.alphabetic()).take(2000).collect::<String>()));

@@ -101,7 +101,8 @@ impl Definition {
     ///
     /// Types are kept, but for those that only describe how one batch lies in memory: dictionary
     /// keys are widened to 32 bits, dictionaries of anything but strings and run-end encodings are
-    /// unpacked, and list views become lists.
+    /// unpacked, and list views become lists. Parquet has no seconds and no 64-bit dates, so times
+    /// in seconds become milliseconds, and `Date64` becomes `Date32`.
     pub fn new(schema: &Schema) -> Result<Self> {
         let fields = schema.fields().iter().filter(|field| !is_added_field(field));
         let columns = fields

@@ -14,8 +14,8 @@ use crate::vector::VectorSettings;
 pub(super) fn scalar_types() -> Vec<DataType> {
     use DataType::*;
     let mut types = vec![Boolean, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Float16, Float32, Float64];
-    types.extend([Date32, Date64, Time32(TimeUnit::Second), Time64(TimeUnit::Nanosecond), Duration(TimeUnit::Second)]);
-    types.extend([Timestamp(TimeUnit::Second, None), Timestamp(TimeUnit::Microsecond, Some("+02:00".into()))]);
+    types.extend([Date32, Time32(TimeUnit::Millisecond), Time64(TimeUnit::Nanosecond), Duration(TimeUnit::Second)]);
+    types.extend([Timestamp(TimeUnit::Millisecond, None), Timestamp(TimeUnit::Microsecond, Some("+02:00".into()))]);
     types.extend([Decimal32(9, 2), Decimal64(18, 0), Decimal128(12, 2), Decimal128(38, 4), Decimal256(60, 1)]);
     types.extend([Utf8, LargeUtf8, Utf8View, Binary, LargeBinary, BinaryView, FixedSizeBinary(3), FixedSizeBinary(70)]);
     types.push(Dictionary(Int32.into(), Utf8.into()));

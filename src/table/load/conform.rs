@@ -81,8 +81,10 @@ impl<'a> Conformer<'a> {
             let is_row_id = is_row_id_field(field) || name == self.definition.row_id_column().name();
             let target = match by_name.get(name.as_str()) {
                 _ if is_row_id && self.keep_row_ids => row_id,
-                _ if is_added_field(field) => continue,
+                _ if is_row_id_field(field) => continue,
+                // This may be a search's score: a column of its name is there to take it.
                 Some(&target) => target,
+                None if is_added_field(field) => continue,
                 None => {
                     self.definition.column(name)?;
                     return Err(Error::invalid(format!("the table assigns '{name}' itself; leave it out of the rows")));
