@@ -93,6 +93,12 @@ impl Error {
         Self::Corrupt { file: String::new(), detail: detail.to_string() }
     }
 
+    /// A missing file is as a rule a vacuum's doing, and harmless. Then the `failure` that kept the
+    /// work from starting over is the one to report.
+    pub(crate) fn or_if_missing(self, failure: Self) -> Self {
+        if matches!(self, Self::Missing { .. }) { failure } else { self }
+    }
+
     /// Names the file in an error that does not name one yet.
     pub(crate) fn in_file(mut self, name: impl Display) -> Self {
         if let Self::Corrupt { file, .. } = &mut self

@@ -139,7 +139,9 @@ impl Local {
             sync_name(&path).map_err(|error| failed(&path, &error))?;
             let base_is_there =
                 base.is_some() && FileState::at(&self.manifest_path(version - 1))?.map(|state| state.identity) == base;
-            if !base_is_there && self.highest_listed()? > Some(version) {
+            // A successor may be older than this manifest, if one before it was lost in a copy.
+            let has_successor = FileState::at(&self.manifest_path(version + 1))?.is_some();
+            if has_successor || (!base_is_there && self.highest_listed()? > Some(version)) {
                 return Ok(Placed::Unsure(None));
             }
             if !base_is_there && base.is_some() {

@@ -237,7 +237,7 @@ fn write_once<'a>(
             Write::prepare(transaction, operation, Tolerates::Anything, removal, rows).await?.commit(transaction).await
         };
         match write.await {
-            Err(Error::Missing { file }) if transaction.is_fenced_since(&read).await => Err(Error::Conflict(format!(
+            Err(Error::Missing { file }) if transaction.is_fenced_since(&read).await? => Err(Error::Conflict(format!(
                 "a VACUUM removed {file} before this write could commit it; nothing was changed, so write again"
             ))),
             changed => Ok(changed?.unwrap_or_default()),

@@ -22,6 +22,10 @@ use crate::{Error, Result};
 /// How many races a write may lose.
 const MAX_ATTEMPTS: u32 = 500;
 
+/// A write that has been losing for this long gives up after fewer.
+const PATIENCE: Duration = Duration::from_secs(60);
+const MAX_SLOW_ATTEMPTS: u32 = 10;
+
 /// How often a failing store is asked to take a manifest, and to say whose it holds.
 const STORE_ATTEMPTS: u32 = 4;
 
@@ -46,6 +50,7 @@ pub(super) struct Transaction {
     head: Head,
     checked_at: Instant,
     attempts: u32,
+    first_lost_at: Option<Instant>,
     /// How long it took to lose the last race, which sets the scale for backing off.
     race_time: Duration,
     /// Saves later attempts from analyzing the same rows.
@@ -75,6 +80,7 @@ impl Transaction {
             head,
             checked_at: Instant::now(),
             attempts: 0,
+            first_lost_at: None,
             race_time: Duration::ZERO,
             analyzed: Default::default(),
             terms: TermUpdate::default(),
@@ -141,10 +147,13 @@ impl Transaction {
     /// Call this after losing a race. Gives way for a random time, or gives up.
     pub(super) async fn lost(&mut self) -> Result<()> {
         self.attempts += 1;
-        if self.attempts >= MAX_ATTEMPTS {
-            let location = self.table.location();
+        let is_slow = self.first_lost_at.get_or_insert_with(Instant::now).elapsed() > PATIENCE;
+        if self.attempts >= if is_slow { MAX_SLOW_ATTEMPTS } else { MAX_ATTEMPTS } {
             return Err(Error::Conflict(format!(
-                "other writers to {location} came first {MAX_ATTEMPTS} times in a row"
+                "other writers changed {} during each of {} tries at this write, so nothing was changed; \
+                 split it into smaller ones, or pause those writers",
+                self.table.location(),
+                self.attempts
             )));
         }
         if self.attempts > 1 {
@@ -157,16 +166,19 @@ impl Transaction {
     /// Passes `error` on, unless a vacuum may have caused it by removing files of `read` or uploads
     /// begun since. Then the work is worth doing again on the new base.
     pub(super) async fn excuse(&mut self, error: Error, read: &Snapshot) -> Result<()> {
-        if matches!(error, Error::CommitUnknown { .. }) || self.refresh().await.is_err() {
+        if matches!(error, Error::CommitUnknown { .. }) {
             return Err(error);
+        }
+        if let Err(failure) = self.refresh().await {
+            return Err(error.or_if_missing(failure));
         }
         let Marks { oldest, fence, .. } = self.manifest().marks;
         if oldest.max(fence) > read.version() { Ok(()) } else { Err(error) }
     }
 
     /// Whether a vacuum has taken uncommitted uploads since `read`.
-    pub(super) async fn is_fenced_since(&mut self, read: &Snapshot) -> bool {
-        self.refresh().await.is_ok() && self.manifest().marks.fence > read.version()
+    pub(super) async fn is_fenced_since(&mut self, read: &Snapshot) -> Result<bool> {
+        self.refresh().await.map(|()| self.manifest().marks.fence > read.version())
     }
 
     /// The name of one of these uploads that may no longer be committed, because a vacuum has seen it.

@@ -219,7 +219,8 @@ impl Table {
                 Ok(head) if head.version.manifest.marks.oldest > snapshot.version() => {
                     snapshot = self.snapshot_of(head.version);
                 }
-                _ => return Err(error),
+                Ok(_) => return Err(error),
+                Err(failure) => return Err(error.or_if_missing(failure)),
             }
         }
     }

@@ -9,7 +9,7 @@ use super::data_file::StoredBlob;
 use super::snapshot::Version;
 use super::{DataFile, Snapshot, Table};
 use crate::format::{CHECKSUM_BLOCK, parquet_metadata};
-use crate::manifest::{Blob, Manifest};
+use crate::manifest::{Blob, Manifest, layout};
 use crate::storage::View;
 use crate::{Error, Result};
 
@@ -40,12 +40,19 @@ impl Table {
     /// Reads every byte of the newest version, and every manifest that is kept, past all caches.
     /// Returns what fails its checksum or is missing.
     pub async fn verify(&self) -> Result<Vec<Problem>> {
+        let listed = if self.shared.is_lone { Vec::new() } else { self.store().list(layout::VERSIONS).await? };
+        let highest = listed.iter().filter_map(|file| layout::Name::version(&file.name)).max();
         loop {
             let newest = match self.newest().await {
                 Ok(head) => self.snapshot_of(head.version),
                 failed => return Ok(Vec::from_iter(problem(failed, "the newest manifest")?)),
             };
-            let problems = Box::pin(newest.problems()).await?;
+            let mut problems = Box::pin(newest.problems()).await?;
+            if highest > Some(newest.version()) {
+                let path = self.store().path(&layout::manifest(newest.version() + 1));
+                let detail = format!("the file is missing, which hides later versions: remove {}", layout::HINT);
+                problems.push(Problem { path, detail });
+            }
             // What a vacuum has removed meanwhile is no problem.
             if problems.is_empty()
                 || self.newest().await?.version.manifest.marks.oldest == newest.manifest().marks.oldest

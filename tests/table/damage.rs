@@ -117,6 +117,21 @@ async fn an_empty_newest_manifest_is_an_error_with_its_repair() {
 }
 
 #[tokio::test]
+async fn a_lost_manifest_is_reported_and_swallows_no_write() {
+    let (site, third) = (Site::local(), "versions/00000000000000000003.manifest");
+    let table = site.create(&TREE_FILES[..1]).await;
+    let hint = site.read("versions/latest").await;
+    for rows in &TREE_FILES[1..] {
+        table.append(docs(rows)).await.unwrap();
+    }
+    site.remove(third).await;
+    site.write("versions/latest", hint).await;
+    assert!(site.open().await.verify().await.unwrap()[0].path.ends_with(third));
+    site.open().await.append(docs(&[(4, "yew")])).await.unwrap();
+    assert_eq!(contents(&site.open().await).await.len(), 4);
+}
+
+#[tokio::test]
 async fn a_newer_format_is_refused_and_a_bad_hint_ignored() {
     for site in Site::both() {
         fixture(&site).await;
