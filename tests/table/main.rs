@@ -13,3 +13,4 @@ mod simulation;
 mod stores;
 mod support;
 mod upkeep;
+mod vectors;

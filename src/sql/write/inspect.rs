@@ -1,4 +1,4 @@
-//! `superfile_files`, `superfile_history` and `superfile_verify`.
+//! `superfile_files`, `superfile_history`, `superfile_verify` and `superfile_resident`.
 
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -14,6 +14,7 @@ use datafusion::physical_plan::streaming::PartitionStream;
 use futures::stream;
 
 use crate::Table;
+use crate::sql::config::SuperfileOptions;
 use crate::sql::provider::table_named;
 
 /// UTC, as an offset: Arrow knows the name only with a time zone database.
@@ -24,10 +25,12 @@ enum Report {
     Files,
     History,
     Verify,
+    /// Pins the table, and waits for its graphs.
+    Resident,
 }
 
 pub(super) fn functions() -> impl Iterator<Item = (String, Arc<TableFunction>)> {
-    [Report::Files, Report::History, Report::Verify].into_iter().map(|report| {
+    [Report::Files, Report::History, Report::Verify, Report::Resident].into_iter().map(|report| {
         let name = report.name().to_owned();
         (name.clone(), Arc::new(TableFunction::new(name, Arc::new(report))))
     })
@@ -39,6 +42,7 @@ impl Report {
             Self::Files => "superfile_files",
             Self::History => "superfile_history",
             Self::Verify => "superfile_verify",
+            Self::Resident => "superfile_resident",
         }
     }
 
@@ -52,10 +56,11 @@ impl Report {
                 vec![count("version"), time("committed_at"), text("operation"), count("rows"), count("files")]
             }
             Self::Verify => vec![text("path"), text("problem")],
+            Self::Resident => vec![count("vectors"), count("bytes")],
         }))
     }
 
-    async fn rows(self, table: Table) -> Result<RecordBatch> {
+    async fn rows(self, table: Table, options: SuperfileOptions) -> Result<RecordBatch> {
         let columns = match self {
             Self::Files => {
                 let files = table.snapshot().await?.data_files();
@@ -78,6 +83,11 @@ impl Report {
                     counts(&versions, |version| version.rows),
                     counts(&versions, |version| version.files),
                 ]
+            }
+            Self::Resident => {
+                table.pin(options.pin_options());
+                let held = [table.wait_until_resident().await?];
+                vec![counts(&held, |held| held.vectors), counts(&held, |held| held.bytes)]
             }
             Self::Verify => {
                 let problems = table.verify().await?;
@@ -125,8 +135,9 @@ impl PartitionStream for ReportRows {
         &self.schema
     }
 
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let rows = stream::once(self.report.rows(self.table.clone()));
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let options = SuperfileOptions::of(context.session_config().options());
+        let rows = stream::once(self.report.rows(self.table.clone(), options));
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), rows))
     }
 }
