@@ -2,6 +2,7 @@
 
 mod random;
 mod reference;
+mod resident;
 mod search;
 mod slt;
 mod statements;

@@ -169,8 +169,15 @@ pub(super) fn flow(result: Result<()>) -> ControlFlow<datafusion::error::DataFus
 }
 
 /// The table functions whose first argument names a table.
-pub(super) const TABLE_FUNCTIONS: [&str; 6] =
-    ["bm25_match", "knn", "hybrid_search", "superfile_files", "superfile_history", "superfile_verify"];
+pub(super) const TABLE_FUNCTIONS: [&str; 7] = [
+    "bm25_match",
+    "knn",
+    "hybrid_search",
+    "superfile_files",
+    "superfile_history",
+    "superfile_verify",
+    "superfile_resident",
+];
 
 /// The tables and versions that a statement names.
 struct Names<'a> {
