@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, FixedSizeListArray, Float64Array};
+use arrow::array::{ArrayRef, FixedSizeListArray, Float64Array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field};
 use fastrand::Rng;
 
 use super::*;
 use crate::codec::simd::on_every_level;
-use crate::codec::{Bitmap, Hit, Region, RowAddress, SearchStats, TopK};
+use crate::codec::{Bitmap, Hit, Region, RowAddress, SearchStats, TopK, seeds};
 
 pub(super) type Vectors = Vec<Vec<f64>>;
 
@@ -17,9 +17,9 @@ pub(super) fn normal(random: &mut Rng) -> f64 {
     (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
 }
 
-/// One seed, or as many as `SUPERFILE_SEEDS` says.
-pub(super) fn seeds() -> impl Iterator<Item = Rng> {
-    (1..=std::env::var("SUPERFILE_SEEDS").map_or(1, |seeds| seeds.parse().unwrap())).map(Rng::with_seed)
+/// A generator for each seed.
+pub(super) fn randoms() -> impl Iterator<Item = Rng> {
+    seeds(1).map(|seed| Rng::with_seed(seed + 1))
 }
 
 pub(super) fn noise(random: &mut Rng, count: usize, dimensions: usize) -> Vectors {
@@ -192,7 +192,7 @@ fn a_filter_reaches_past_the_nearest_clusters() {
 
 #[test]
 fn recall_holds_for_every_metric_k_and_setting() {
-    for (mut random, metric) in seeds().flat_map(|random| Metric::ALL.map(|metric| (random.clone(), metric))) {
+    for (mut random, metric) in randoms().flat_map(|random| Metric::ALL.map(|metric| (random.clone(), metric))) {
         let files = Files::new(metric, [embeddings(&mut random, 8000, 24)]);
         let queries = embeddings(&mut random, 40, 24);
         files.assert_recall(&queries, 10, 0.99);
@@ -208,7 +208,7 @@ fn recall_holds_for_every_metric_k_and_setting() {
 
 #[test]
 fn recall_holds_under_filters_that_follow_the_vectors() {
-    for mut random in seeds() {
+    for mut random in randoms() {
         let mut files = Files::new(Metric::Cosine, [embeddings(&mut random, 10_000, 24)]);
         let mut queries = embeddings(&mut random, 40, 24);
         queries.iter_mut().for_each(|query| query[0] = query[0].abs());
@@ -228,7 +228,7 @@ fn recall_holds_under_filters_that_follow_the_vectors() {
 
 #[test]
 fn recall_holds_on_clumps_and_duplicates() {
-    for mut random in seeds() {
+    for mut random in randoms() {
         for (clumps, deviation) in [(20, 0.3), (3, 1e-4), (300, 0.0), (1, 0.0)] {
             let centers = embeddings(&mut random, clumps, 16);
             let vectors = around(&mut random, &centers, 6000, deviation);
@@ -252,7 +252,7 @@ fn a_query_inside_a_separate_clump_probes_little_else() {
 #[test]
 fn recall_holds_across_unlike_files() {
     for (mut random, metric) in
-        seeds().flat_map(|random| [Metric::L2, Metric::Dot].map(|metric| (random.clone(), metric)))
+        randoms().flat_map(|random| [Metric::L2, Metric::Dot].map(|metric| (random.clone(), metric)))
     {
         let scaled = |(count, scale): (usize, f64)| {
             let vectors = embeddings(&mut random, count, 12).into_iter();

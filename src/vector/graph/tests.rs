@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use super::*;
 use crate::codec::{Hit, TopK};
 use crate::vector::exact::Stored;
-use crate::vector::tests::{Vectors, around, array, assert_misses, embeddings, noise, seeds};
+use crate::vector::tests::{Vectors, around, array, assert_misses, embeddings, noise, randoms};
 use crate::vector::{VectorSettings, build_vector_index};
 
 struct Built {
@@ -60,7 +60,7 @@ impl Built {
 
 #[test]
 fn recall_holds_for_every_metric_and_under_filters() {
-    for (mut random, metric) in seeds().flat_map(|random| Metric::ALL.map(|metric| (random.clone(), metric))) {
+    for (mut random, metric) in randoms().flat_map(|random| Metric::ALL.map(|metric| (random.clone(), metric))) {
         let built = Built::new(metric, embeddings(&mut random, 1000, 24));
         let queries = embeddings(&mut random, 40, 24);
         assert_eq!(built.answered(&queries, 10, 0.99, |_| true), 40);
@@ -72,7 +72,7 @@ fn recall_holds_for_every_metric_and_under_filters() {
 
 #[test]
 fn on_clumps_and_duplicates_a_graph_is_right_or_declines() {
-    for mut random in seeds() {
+    for mut random in randoms() {
         for (clumps, deviation) in [(10, 0.2), (3, 1e-4), (40, 0.0), (1, 0.0)] {
             let centers = noise(&mut random, clumps, 16);
             let built = Built::new(Metric::L2, around(&mut random, &centers, 700, deviation));
