@@ -4,6 +4,8 @@ use crate::codec::{Hit, RowAddress, TopK};
 
 /// Bounds the memory of one round of reads.
 const MAX_BATCH: usize = 4096;
+/// More scattered reads than this queue up for a store's connections, which is a round trip in all but name.
+const REQUESTS_AT_ONCE: usize = 240;
 
 #[derive(Clone, Copy)]
 struct Candidate {
@@ -17,6 +19,11 @@ impl Candidate {
     /// The lower bound at 0, the estimate at 1.
     fn score_at(&self, share: f32) -> f32 {
         self.lower + share * (self.estimate - self.lower)
+    }
+
+    /// False of a row that only just might beat `cutoff`, which is not worth another round trip.
+    fn is_plausible(&self, cutoff: f32) -> bool {
+        self.score_at(0.3) <= cutoff || self.lower.is_infinite()
     }
 }
 
@@ -89,10 +96,12 @@ impl Shortlist {
             (true, true) => {
                 let mut likely = TopK::new(k);
                 open.iter().for_each(|row| likely.push(Hit { score: row.score_at(1.15), address: row.address }));
-                open.iter().filter(|candidate| candidate.lower <= likely.cutoff()).count().max(k)
+                let possible = open.iter().filter(|row| row.lower <= likely.cutoff()).count();
+                let plausible =
+                    open.iter().position(|row| row.is_plausible(likely.cutoff())).map_or(0, |at| open.len() - at);
+                possible.min(REQUESTS_AT_ONCE).max(plausible).max(k)
             }
-            // Another round trip is not worth a row that only just might get in.
-            (true, false) if open.iter().all(|candidate| candidate.score_at(0.3) > exact_cutoff) => 0,
+            (true, false) if !open.iter().any(|row| row.is_plausible(exact_cutoff)) => 0,
             (true, false) => open.len(),
         };
         let count = count.min(open.len()).min(MAX_BATCH);
