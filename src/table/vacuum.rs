@@ -65,7 +65,8 @@ async fn vacuum(transaction: &mut Transaction, retention: Duration) -> Result<Va
         let is_expiring = history.first_kept > base.earlier_versions().start;
         let (doomed, needs_fence) = history.unneeded(&listed, base.manifest(), &is_old);
         if doomed.is_empty() && !is_expiring {
-            break (doomed, edit.marks.oldest);
+            // The writer of the base may yet have to find the version before it, or will take the table for gone.
+            break (doomed, edit.marks.oldest.min(base.version() - 1));
         }
         // This commit supersedes the base.
         edit.marks.oldest =

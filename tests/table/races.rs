@@ -151,6 +151,17 @@ async fn a_stalled_writer_cannot_reuse_a_vacuumed_number() {
 }
 
 #[tokio::test]
+async fn a_vacuum_that_overlaps_another_keeps_the_table() {
+    let site = Site::remote();
+    let other = site.create(&[&TREES]).await;
+    let (table, spy) = site.open_spied().await;
+    let gate = spy.pause(Fault::PauseAfter, Request::is_commit);
+    let meanwhile = async { assert_eq!(other.vacuum(NO_RETENTION).await.unwrap().files_removed, 0) };
+    gate.interleave(table.vacuum(NO_RETENTION), meanwhile).await.unwrap();
+    assert_eq!(contents(&site.open().await).await, contents_of(&TREES));
+}
+
+#[tokio::test]
 async fn vacuum_through_a_stale_handle_keeps_newer_files() {
     for site in Site::both() {
         let stale = site.create(&TREE_FILES[..1]).await;
