@@ -1,8 +1,8 @@
 //! Our side of the benchmark. `benches/run.py` drives it, and it also runs alone:
 //!
 //! ```text
-//! cargo bench --bench superfile -- load --input text.parquet --table /tmp/docs --text body
-//! cargo bench --bench superfile -- text --table /tmp/docs --queries queries-1.json --jobs top10
+//! cargo bench --bench superfile -- load --input text.parquet --table data/docs --text body
+//! cargo bench --bench superfile -- text --table data/docs --queries queries-1.json --jobs top10
 //! ```
 //!
 //! Each measurement is one line of JSON on standard output, and a short summary on standard error.

@@ -4,10 +4,10 @@ use super::fusion::Fused;
 use super::node::{Leaf, Node};
 use super::prepare::{PreparedSearch, Scoring};
 use super::text::TextSearch;
-use crate::codec::{Bitmap, TopK};
+use crate::Result;
+use crate::codec::Bitmap;
 use crate::table::{Hit, RowAddress, SearchStats};
 use crate::text::as_score;
-use crate::{Error, Result};
 
 /// Accounts for memory that grows with the matches: called with the bytes about to be added.
 pub(crate) type Reserve<'a> = &'a (dyn Fn(usize) -> Result<()> + Sync);
@@ -99,7 +99,7 @@ impl PreparedSearch {
         Ok(())
     }
 
-    async fn distances(&self, knn: usize, file: u32, rows: &[u32], stats: &SearchStats) -> Result<Vec<f32>> {
+    pub(super) async fn distances(&self, knn: usize, file: u32, rows: &[u32], stats: &SearchStats) -> Result<Vec<f32>> {
         match &self.knns[knn] {
             Some(knn) => knn.distances(&self.snapshot, file, rows, stats).await,
             None => Ok(vec![f32::NAN; rows.len()]),
@@ -147,38 +147,5 @@ impl PreparedSearch {
             scores: fused.into_iter().map(Fused::score).collect(),
         };
         Ok(files.into_iter().map(scored).collect())
-    }
-
-    /// The score that the `side`th scoring predicate (left to right) alone gives these rows; NaN
-    /// where it does not match.
-    pub(crate) async fn side_scores(&self, side: usize, rows: &[RowAddress], stats: &SearchStats) -> Result<Vec<f32>> {
-        let &(side, _) = self.sides.get(side).ok_or_else(|| Error::invalid("the search has no such side"))?;
-        let mut sorted = rows.to_vec();
-        sorted.sort_unstable();
-        sorted.dedup();
-        let (sorted, mut files) = (&sorted, sorted.iter().map(|address| address.file).collect::<Vec<_>>());
-        files.dedup();
-        let by_file = self.for_files(&files, |file| async move {
-            let rows: Vec<u32> =
-                sorted.iter().filter(|address| address.file == file).map(|address| address.row).collect();
-            let mut scores = vec![f32::NAN; rows.len()];
-            match side {
-                Leaf::Knn(knn) => scores = self.distances(knn, file, &rows, stats).await?,
-                Leaf::Text(text) if self.texts[text].may_match(file) => {
-                    let allowed = Bitmap::from_members(self.file(file).entry().meta.rows, rows.iter().copied());
-                    let (allowed, mut top) = (Some(&allowed), TopK::new(rows.len()));
-                    self.texts[text]
-                        .run(&self.snapshot, file, allowed, stats, |search| search.top_k(file, allowed, &[], &mut top))
-                        .await?;
-                    top.into_sorted()
-                        .iter()
-                        .for_each(|hit| scores[rows.partition_point(|&row| row < hit.address.row)] = hit.score);
-                }
-                _ => {}
-            }
-            Ok(scores)
-        });
-        let scores = by_file.await?.concat();
-        Ok(rows.iter().map(|address| scores[sorted.partition_point(|other| other < address)]).collect())
     }
 }

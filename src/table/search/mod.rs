@@ -12,6 +12,8 @@ mod node;
 mod prepare;
 mod request;
 mod rows;
+#[cfg(feature = "sql")]
+mod side_scores;
 pub(super) mod stored;
 mod text;
 mod vector;
