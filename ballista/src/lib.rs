@@ -1,0 +1,1 @@
+//! Superfile tables on Apache Ballista.
