@@ -21,6 +21,7 @@ mod uploads;
 mod vacuum;
 mod verify;
 mod write;
+mod yielding;
 
 use std::fmt;
 use std::sync::Arc;
@@ -38,6 +39,9 @@ pub use search::{Comparison, Condition, KnnBatch, Literal, PinOptions, Residency
 pub use snapshot::{FileInfo, Snapshot};
 pub use vacuum::{DEFAULT_RETENTION, Vacuumed};
 pub use verify::Problem;
+use yielding::yield_before;
+#[cfg(feature = "sql")]
+pub(crate) use yielding::yielding;
 
 use crate::Result;
 pub use crate::codec::{Hit, RowAddress, SearchStats};

@@ -117,6 +117,14 @@ impl Predicate {
         }
     }
 
+    fn searches_text(&self) -> bool {
+        match self {
+            Self::Not(inner) => inner.searches_text(),
+            Self::Join { parts, .. } => parts.iter().any(Self::searches_text),
+            other => matches!(other, Self::Text { .. }),
+        }
+    }
+
     /// Its truth for each row. Each search that is not negated adds itself to `sides`.
     fn evaluate(&self, rows: &[Row], negated: bool, sides: &mut Vec<Side>) -> Vec<Option<bool>> {
         let each = |truth: &dyn Fn(&Row) -> Option<bool>| rows.iter().map(truth).collect::<Vec<_>>();
@@ -235,7 +243,7 @@ fn expected(rows: &[Row], predicate: &Predicate, depth: usize) -> Vec<(i64, f64)
     };
     let rankings: Vec<_> = sides.iter().map(ranking).collect();
     let score = |at: usize| match &sides[..] {
-        [] => f64::NAN,
+        [] if !predicate.searches_text() => f64::NAN,
         [side] if !side.is_text => side.scores[at].unwrap_or(f64::NAN),
         _ if sides.iter().all(|side| side.is_text) => {
             sides.iter().filter_map(|side| Some(side.boost * side.scores[at]?)).sum()

@@ -26,6 +26,7 @@ use super::hits::Running;
 use super::{Cut, MAX_BEST_ROWS, Request, join_keys};
 use crate::SearchStats;
 use crate::sql::provider::{Layout, Output, column_in};
+use crate::table::yielding;
 
 /// A vector or a pasted page is cut short in EXPLAIN.
 const MAX_SHOWN_CHARS: usize = 200;
@@ -124,7 +125,7 @@ impl SearchExec {
             _ => running.rows_per_batch(outputs),
         };
         let hits = match running.best(cut).await? {
-            Some(best) => stream::iter(best.chunks(run_rows).map(|run| Ok(run.to_vec())).collect::<Vec<_>>()).boxed(),
+            Some(best) => yielding(best.chunks(run_rows).map(|run| Ok(run.to_vec())).collect::<Vec<_>>()).boxed(),
             None => Arc::clone(&running).matches(share, outputs.contains(&Output::Score), run_rows),
         };
         let read = move |hits: Vec<_>| {

@@ -23,10 +23,11 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSe
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
-use futures::{TryStreamExt, stream};
+use futures::TryStreamExt;
 
 use super::rows::{rows_per_batch, unpack};
 use crate::format::Column;
+use crate::table::yielding;
 use crate::{SearchStats, Snapshot};
 
 /// The value of `column` in the row at `address`, as `field`.
@@ -214,7 +215,7 @@ impl ExecutionPlan for FetchExec {
         let step = rows_per_batch(&fetches.snapshot, fetches.columns.iter(), context.session_config().batch_size());
         let in_steps = move |batch: RecordBatch| {
             let starts = (0..batch.num_rows()).step_by(step);
-            stream::iter(starts.map(move |start| Ok(batch.slice(start, step.min(batch.num_rows() - start)))))
+            yielding(starts.map(move |start| Ok(batch.slice(start, step.min(batch.num_rows() - start)))))
         };
         let batches = self.input.execute(partition, context)?.map_ok(in_steps).try_flatten();
         let batches = batches.and_then(move |batch| Arc::clone(&fetches).add_to(batch));

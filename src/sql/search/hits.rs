@@ -6,14 +6,14 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
-use futures::stream::{self, BoxStream};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
 
 use super::rows::{read_batch, rows_per_batch};
 use super::{Cut, MAX_BEST_ROWS, Request};
 use crate::sql::provider::Output;
-use crate::table::{FileMatches, PreparedSearch};
+use crate::table::{FileMatches, PreparedSearch, yielding};
 use crate::{Error, Hit, RowAddress, SearchStats};
 
 /// By how much the number of rows asked for grows when too few of them pass.
@@ -112,13 +112,10 @@ impl Running {
     /// Every match in one partition's share of the files, in runs of at most `run_rows`.
     pub(super) fn matches(self: Arc<Self>, (partition, of): (usize, usize), scored: bool, run_rows: usize) -> Hits {
         let scored = scored || self.request.later.iter().any(|filter| filter.inputs.contains(&Output::Score));
-        let files: Vec<_> = self.search.files().iter().copied().skip(partition).step_by(of).enumerate().collect();
-        let in_file = move |(number, file): (usize, u32)| {
+        let files: Vec<_> = self.search.files().iter().copied().skip(partition).step_by(of).collect();
+        let in_file = move |file: u32| {
             let this = Arc::clone(&self);
             async move {
-                if number > 0 {
-                    tokio::task::yield_now().await;
-                }
                 let reserve = |bytes| Ok(this.memory.try_grow(bytes)?);
                 let matches = match this.search.file_matches(file, scored, &reserve, &this.stats).await {
                     Ok(matches) => matches,
@@ -131,7 +128,7 @@ impl Running {
                 Ok::<_, datafusion::error::DataFusionError>(this.runs(file, matches, memory, run_rows))
             }
         };
-        stream::iter(files).then(in_file).try_flatten().boxed()
+        yielding(files).then(in_file).try_flatten().boxed()
     }
 
     /// Holds `memory` for as long as the matches.
@@ -145,12 +142,9 @@ impl Running {
                 address: RowAddress { file, row: rows[place] },
             };
             let (this, hits) = (Arc::clone(&self), (start..rows.len().min(start + run_rows)).map(hit).collect());
-            async move {
-                tokio::task::consume_budget().await;
-                this.passing(hits).await
-            }
+            async move { this.passing(hits).await }
         };
-        stream::iter(starts).then(run_from).try_filter(|hits| std::future::ready(!hits.is_empty())).boxed()
+        yielding(starts).then(run_from).try_filter(|hits| std::future::ready(!hits.is_empty())).boxed()
     }
 
     pub(super) async fn count(self: Arc<Self>) -> Result<u64> {

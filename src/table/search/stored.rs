@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt};
 use crate::Result;
 use crate::codec::Bitmap;
 use crate::format::{Column, Rows};
-use crate::table::{DataFile, SearchStats};
+use crate::table::{DataFile, SearchStats, yield_before};
 
 /// About the most bytes of rows that are decoded at once.
 const RUN_BYTES: u64 = 32 << 20;
@@ -56,11 +56,11 @@ where
     F: Future<Output = Result<T>>,
 {
     let runs = runs_of(file).filter(|run| within.is_none_or(|within| within.iter_in(run.clone()).next().is_some()));
-    let cooperative = |work: F| async {
-        tokio::task::consume_budget().await;
+    let cooperative = |number: usize, work: F| async move {
+        yield_before(number).await;
         work.await
     };
-    let work: Vec<_> = runs.map(|run| cooperative(work(run))).collect();
+    let work: Vec<_> = runs.enumerate().map(|(number, run)| cooperative(number, work(run))).collect();
     futures::stream::iter(work).buffered(if file.is_remote() { CONCURRENT_RUNS } else { 1 }).try_collect().await
 }
 

@@ -38,7 +38,7 @@ pub(in crate::table) async fn deleted_terms(snapshot: &Snapshot, rows: &[RowAddr
                 if !rows.is_empty() {
                     let texts = stored::read(file, std::slice::from_ref(column), &Rows::Picked(rows), &stats).await?;
                     terms.add(&TextChunk::analyze(&analyzer, &texts[0])?);
-                    tokio::task::consume_budget().await;
+                    tokio::task::yield_now().await;
                 }
             }
             if terms.totals.rows > 0 {

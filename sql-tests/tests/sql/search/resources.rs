@@ -55,6 +55,6 @@ async fn matches_stream_in_bounded_memory_and_can_be_cancelled() {
         tokio::task::yield_now().await;
     }
     drop(query);
-    assert!(seen.load(Relaxed) < ROWS_EACH, "{seen:?} rows were scored before the search yielded");
+    assert_eq!(seen.load(Relaxed), 32, "the search yields after each batch");
     assert_eq!(runtime.memory_pool.reserved(), 0);
 }

@@ -19,7 +19,7 @@ pub use resident::{PinOptions, Residency};
 use crate::codec::{Bitmap, Region, TopK};
 use crate::format::{Column, IndexMeta};
 use crate::storage::View;
-use crate::table::{DataFile, Hit, OpenFile, RowAddress, SearchStats, Snapshot};
+use crate::table::{DataFile, Hit, OpenFile, RowAddress, SearchStats, Snapshot, yield_before};
 use crate::vector::{Probe, Query, Shortlist, VectorIndex, VectorSummary};
 use crate::{Error, Result};
 
@@ -214,7 +214,8 @@ impl VectorSearch {
         let mut rows = file.index.matching_rows().clone();
         file.allowed.inspect(|allowed| rows.intersect(allowed));
         let (rows, mut top) = (rows.iter().collect::<Vec<u32>>(), TopK::new(k));
-        for rows in rows.chunks(self.column.chunk_rows()) {
+        for (number, rows) in rows.chunks(self.column.chunk_rows()).enumerate() {
+            yield_before(number).await;
             self.score(&file.file, file.number, rows, stats).await?.for_each(|hit| top.push(hit));
         }
         Ok(top.into_sorted())
@@ -290,7 +291,8 @@ impl VectorSearch {
         let Some(opened) = self.open(snapshot, file, None).await? else { return Ok(distances) };
         let matching = opened.index.matching_rows();
         let chunk = self.column.chunk_rows();
-        for (rows, distances) in rows.chunks(chunk).zip(distances.chunks_mut(chunk)) {
+        for (number, (rows, distances)) in rows.chunks(chunk).zip(distances.chunks_mut(chunk)).enumerate() {
+            yield_before(number).await;
             let present: Vec<u32> = rows.iter().copied().filter(|&row| matching.contains(row)).collect();
             let hits = self.score(&opened.file, file, &present, stats).await?;
             let places = distances.iter_mut().zip(rows).filter(|(_, row)| matching.contains(**row));
