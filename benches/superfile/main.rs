@@ -14,6 +14,8 @@ mod load;
 mod measure;
 mod remote;
 #[cfg(feature = "sql")]
+mod soak;
+#[cfg(feature = "sql")]
 mod sql;
 mod take;
 mod text;
@@ -54,6 +56,8 @@ async fn main() -> Result<()> {
         "sql" => sql::run(&args).await,
         #[cfg(feature = "sql")]
         "scan" => sql::scan(&args).await,
+        #[cfg(feature = "sql")]
+        "soak" => soak::run(&args).await,
         "" => {
             eprintln!("`python3 benches/run.py` runs the benchmark");
             Ok(())

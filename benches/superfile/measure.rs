@@ -125,7 +125,11 @@ pub async fn throughput<I: Sync, T>(
 
 /// The most memory that this process has held, mapped files included. Only Linux tells.
 pub fn peak_mb() -> Option<f64> {
+    status_mb("VmHWM:")
+}
+
+pub fn status_mb(label: &str) -> Option<f64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kib: f64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+    let kib: f64 = status.split_once(label)?.1.split_whitespace().next()?.parse().ok()?;
     Some((kib * 1024.0 / 1e6).round())
 }
