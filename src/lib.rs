@@ -7,6 +7,8 @@
 //! - [`Table`] and [`Snapshot`] load, search and change a table with no SQL. They are all that is
 //!   built without the `sql` feature.
 //!
+//! `Import` loads Parquet, CSV and JSON Lines files into a table.
+//!
 //! ```
 //! use std::sync::Arc;
 //!
@@ -38,6 +40,8 @@
 mod codec;
 mod error;
 mod format;
+#[cfg(feature = "import")]
+mod import;
 mod manifest;
 #[cfg(feature = "sql")]
 mod sql;
@@ -49,12 +53,15 @@ mod vector;
 pub use codec::Counter;
 pub use error::{Error, Result};
 pub use format::Definition;
+#[cfg(feature = "import")]
+pub use import::{Import, ImportProgress, WriteMode};
 #[cfg(feature = "sql")]
 pub use sql::{Answer, SuperfileContext, SuperfileProvider, bm25_match, knn, register, scored_table};
 pub use storage::{Cache, Location};
 pub use table::{
     Change, Changed, Comparison, Condition, DEFAULT_RETENTION, FileInfo, Hit, KnnBatch, Literal, Operation, Optimized,
-    PinOptions, Problem, Residency, RowAddress, RowFilter, Search, SearchStats, Snapshot, Table, Vacuumed, VersionInfo,
+    PinOptions, Problem, Residency, RowAddress, RowFilter, Search, SearchStats, Snapshot, Space, Table, Vacuumed,
+    VersionInfo,
 };
 pub use text::{Mode, TextSettings};
 pub use vector::{Metric, VectorSettings};

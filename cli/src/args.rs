@@ -1,12 +1,10 @@
 //! The command line, and the session that it describes.
-//!
-//! Every argument is a flag, which leaves bare words free to name subcommands.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use datafusion::common::format::ExplainFormat;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
@@ -19,12 +17,20 @@ use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::MaxRows;
 use datafusion_superfile::SuperfileContext;
 
+use crate::inspect::Inspect;
+use crate::load::Load;
 use crate::output::{Printer, parse_format};
+use crate::search::Search;
 
 /// SQL, text search and vector search over Parquet files that hold their own indexes.
+///
+/// With no command, this is a SQL shell.
 #[derive(Debug, Parser)]
-#[command(name = "superfile", version)]
+#[command(name = "superfile", version, args_conflicts_with_subcommands = true)]
 pub struct Args {
+    #[command(subcommand)]
+    pub task: Option<Task>,
+
     /// Run these statements, then exit
     #[arg(short, long, num_args = 1.., value_name = "SQL")]
     pub command: Vec<String>,
@@ -76,6 +82,16 @@ pub struct Args {
     /// The disk space that queries may spill to, such as 10g
     #[arg(short, long, value_parser = parse_size, value_name = "SIZE")]
     disk_limit: Option<usize>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Task {
+    /// Load Parquet, CSV, TSV or JSON Lines files into a table, creating it if need be
+    Load(Box<Load>),
+    /// Show the rows that best match some words
+    Search(Search),
+    /// Show the columns and indexes of a table or a file, and where its bytes go
+    Inspect(Inspect),
 }
 
 impl Args {

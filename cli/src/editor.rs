@@ -46,7 +46,7 @@ pub async fn run(shell: &mut Shell, color: bool) -> Result<(), Stop> {
             Ok(()) => {}
             Err(Stop::Quit) => return Ok(()),
             Err(Stop::Interrupted) => eprintln!("Cancelled."),
-            Err(Stop::Failed(error)) => eprintln!("Error: {error}"),
+            Err(Stop::Failed(error)) => eprintln!("Error: {}", crate::terminal::describe(&error)),
         }
     }
 }

@@ -1,19 +1,25 @@
-//! The superfile SQL shell.
+//! The `superfile` command: a SQL shell, and `load`, `search` and `inspect`.
 
 mod args;
 mod editor;
+mod inspect;
 mod interrupt;
+mod load;
 mod output;
+mod progress;
+mod search;
 mod shell;
 mod splitter;
+mod terminal;
 
 use std::io::{ErrorKind, IsTerminal, stdin};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 use datafusion::error::DataFusionError;
 
-use crate::args::Args;
+use crate::args::{Args, Task};
 use crate::shell::{Shell, Stop};
 
 #[global_allocator]
@@ -22,11 +28,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// DataFusion walks expressions by recursion. Only the part of a stack that is used takes memory.
 const STACK_BYTES: usize = 128 << 20;
 
+/// How long a cancelled write has to remove its files. A read of standard input may never return.
+const CLEAN_UP: Duration = Duration::from_secs(10);
+
 fn main() -> std::io::Result<ExitCode> {
     let args = Args::parse();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
-    let shell =
-        std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || status(runtime.block_on(run(args))))?;
+    let shell = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+        let status = status(runtime.block_on(run(args)));
+        runtime.shutdown_timeout(CLEAN_UP);
+        status
+    })?;
     Ok(shell.join().unwrap_or(ExitCode::FAILURE))
 }
 
@@ -39,13 +51,22 @@ fn status(outcome: Result<(), Stop>) -> ExitCode {
             ExitCode::from(141)
         }
         Err(Stop::Failed(error)) => {
-            eprintln!("Error: {error}");
+            eprintln!("Error: {}", terminal::describe(&error));
             ExitCode::FAILURE
         }
     }
 }
 
 async fn run(args: Args) -> Result<(), Stop> {
+    match &args.task {
+        Some(Task::Load(load)) => load.run().await,
+        Some(Task::Search(search)) => Ok(search.run().await?),
+        Some(Task::Inspect(inspect)) => Ok(inspect.run().await?),
+        None => run_shell(args).await,
+    }
+}
+
+async fn run_shell(args: Args) -> Result<(), Stop> {
     if let Some(directory) = &args.data_path {
         std::env::set_current_dir(directory).map_err(|error| shell::unreadable(directory, &error))?;
     }

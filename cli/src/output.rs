@@ -35,6 +35,11 @@ impl Printer {
         Self { max_rows: MaxRows::Unlimited, ..self }
     }
 
+    /// Whether rows are printed as they come.
+    pub fn streams(&self) -> bool {
+        self.format != PrintFormat::Table
+    }
+
     pub async fn print(&self, rows: SendableRecordBatchStream, options: &FormatOptions, start: Instant) -> Result<()> {
         let count = match self.format {
             PrintFormat::Table => self.print_table(rows, options).await?,

@@ -16,6 +16,7 @@ use futures::FutureExt;
 
 use crate::interrupt::Interrupts;
 use crate::output::{Printer, parse_format};
+use crate::progress::Indicator;
 use crate::splitter::Splitter;
 
 const HELP: &str = r"\d                 list the tables
@@ -112,7 +113,9 @@ impl Shell {
     async fn run_printing(&self, sql: &str, printer: Printer) -> Result<(), Stop> {
         let start = Instant::now();
         let work = async {
+            let indicator = Indicator::for_statement(printer.quiet);
             let rows = self.context.sql(sql).await?.execute_stream().await?;
+            let rows = indicator.until_printed(rows, printer.streams());
             let options = self.context.session().state_ref().read().config_options().format.clone();
             printer.print(rows, &options, start).await
         };

@@ -240,6 +240,20 @@ impl Directory {
         last_pages.map(|page| page.offset + u64::from(page.len)).max().unwrap_or(0)
     }
 
+    /// The size of a column's pages; 0 if the file predates it.
+    pub(crate) fn page_bytes(&self, field: FieldId) -> u64 {
+        let leaves = self.column(field).into_iter().flat_map(|column| &column.leaves);
+        let lengths = leaves.flat_map(|leaf| {
+            leaf.places.iter().map(|page| page.len).chain(leaf.chunks.iter().map(|chunk| chunk.dictionary_len))
+        });
+        lengths.map(u64::from).sum()
+    }
+
+    /// The size of the key indexes that are too large to be part of this.
+    pub(crate) fn key_index_bytes(&self) -> u64 {
+        self.primary_key.iter().chain([&self.row_ids]).map(KeyIndex::placed_bytes).sum()
+    }
+
     pub(crate) fn rows(&self) -> u32 {
         self.rows
     }

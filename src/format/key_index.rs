@@ -90,6 +90,11 @@ impl KeyIndex {
         Ok(Self { fences, blocks })
     }
 
+    /// The size of the blocks, unless they are in the directory.
+    pub(super) fn placed_bytes(&self) -> u64 {
+        self.fences.last().filter(|_| matches!(self.blocks, Blocks::At(_))).map_or(0, |&(_, end)| end.into())
+    }
+
     pub(super) fn resident_bytes(&self) -> usize {
         size_of_val(&self.fences[..]) + if let Blocks::Inline(bytes) = &self.blocks { bytes.len() } else { 0 }
     }

@@ -24,6 +24,8 @@ mod write;
 
 pub use definition::Definition;
 pub(crate) use definition::{Column, FieldId, IndexSettings, is_added_field, is_row_id_field};
+#[cfg(feature = "import")]
+pub(crate) use definition::{is_same_name, only_name_like};
 pub(crate) use directory::{Directory, Rows};
 pub(crate) use footer::{TAIL_GUESS, Tail, open_tail, parquet_metadata};
 pub(crate) use key_index::{KeyKind, Keys};

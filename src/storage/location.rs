@@ -65,6 +65,11 @@ impl Location {
         matches!(self.place, Place::Path(_))
     }
 
+    #[cfg(feature = "import")]
+    pub(crate) fn local_path(&self) -> Option<&Path> {
+        if let Place::Path(path) = &self.place { Some(path) } else { None }
+    }
+
     /// The object store that serves this location.
     #[cfg(feature = "sql")]
     pub(crate) fn object_store(&self) -> Result<Arc<dyn ObjectStore>> {

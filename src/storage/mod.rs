@@ -116,6 +116,15 @@ impl Store {
         }
     }
 
+    /// Every object beneath a location in an object store, at any depth and in no order.
+    #[cfg(feature = "import")]
+    pub(crate) async fn list_all_remote(&self) -> Result<Vec<Listed>> {
+        match self {
+            Self::Local(_) => Ok(Vec::new()),
+            Self::Remote(remote) => remote.list_all().await,
+        }
+    }
+
     /// Removes files; one that is not there is no error. Local files go in order, up to the first failure.
     pub(crate) async fn remove(&self, names: Vec<String>) -> Result<()> {
         match self.clone() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use object_store::path::Path;
+use object_store::path::{Path, PathPart};
 use object_store::{Error as StoreError, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::sync::{OnceCell, Semaphore};
 use url::Url;
@@ -57,7 +57,9 @@ impl Remote {
     }
 
     pub(super) fn key(&self, name: &str) -> Path {
-        name.split_terminator('/').fold(self.root.clone(), Path::join)
+        // A name from a listing is a key already, and must not be escaped again.
+        let parts = name.split_terminator('/').map(|part| PathPart::parse(part).unwrap_or_else(|_| part.into()));
+        parts.fold(self.root.clone(), Path::join)
     }
 
     pub(super) fn failed(&self, name: &str, error: &StoreError) -> Error {
@@ -139,6 +141,17 @@ impl Remote {
         Ok(children
             .filter_map(|meta| Some(listed(format!("{directory}/{}", meta.location.filename()?), meta)))
             .collect())
+    }
+
+    #[cfg(feature = "import")]
+    pub(super) async fn list_all(&self) -> Result<Vec<Listed>> {
+        let objects: Vec<_> =
+            self.store.list(Some(&self.root)).try_collect().await.map_err(|error| self.failed("", &error))?;
+        let beneath = |meta: &ObjectMeta| {
+            let name = meta.location.as_ref().strip_prefix(self.root.as_ref())?.trim_start_matches('/');
+            Some(listed(name.to_owned(), meta))
+        };
+        Ok(objects.iter().filter_map(beneath).collect())
     }
 
     pub(super) async fn remove(&self, names: &[String]) -> Result<()> {

@@ -13,6 +13,7 @@ mod load;
 mod rewrite;
 mod search;
 mod snapshot;
+mod space;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -34,9 +35,12 @@ pub use change::{Change, Changed};
 pub use compact::Optimized;
 pub(crate) use data_file::{DataFile, OpenBlob, OpenFile};
 pub use history::VersionInfo;
+#[cfg(feature = "import")]
+pub(crate) use load::convert_exactly;
 pub(crate) use search::*;
 pub use search::{Comparison, Condition, KnnBatch, Literal, PinOptions, Residency, RowFilter, Search};
 pub use snapshot::{FileInfo, Snapshot};
+pub use space::Space;
 pub use vacuum::{DEFAULT_RETENTION, Vacuumed};
 pub use verify::Problem;
 use yielding::yield_before;

@@ -12,6 +12,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "import")]
+pub(crate) use self::options::{is_same_name, only_name_like};
 use super::types::{is_scalar, table_field};
 use crate::text::{Analyzer, TextColumn, TextSettings};
 use crate::vector::{VectorSettings, is_vector_type};
@@ -209,6 +211,16 @@ impl Definition {
     /// The user's columns.
     pub fn schema(&self) -> &SchemaRef {
         &self.0.schema
+    }
+
+    /// The names of the columns that have a text index.
+    pub fn text_columns(&self) -> Vec<&str> {
+        self.columns().iter().filter(|column| column.text_settings().is_some()).map(Column::name).collect()
+    }
+
+    /// The names of the columns that have a vector index.
+    pub fn vector_columns(&self) -> Vec<&str> {
+        self.columns().iter().filter(|column| column.vector_settings().is_some()).map(Column::name).collect()
     }
 
     /// The user's columns, in the order of [`Self::schema`].

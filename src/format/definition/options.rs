@@ -23,10 +23,17 @@ impl Definition {
                 )));
             }
         };
-        Parser { rest: value, definition: &self }
+        Parser { rest: value, columns: self.columns() }
             .items()
             .and_then(|items| apply(self, &items))
-            .map_err(|error| Error::invalid(format!("superfile.{name}: {error}")))
+            .map_err(|error| in_option(name, &error))
+    }
+
+    /// The columns that an option's value lists, as they are written there.
+    #[cfg(feature = "import")]
+    pub(crate) fn listed_in_option(name: &str, value: &str) -> Result<Vec<String>> {
+        let items = Parser { rest: value, columns: &[] }.items().map_err(|error| in_option(name, &error))?;
+        Ok(items.into_iter().map(|item| item.column).collect())
     }
 
     /// An option's value, as [`Self::with_option`] reads it; `None` if it is not set.
@@ -74,6 +81,21 @@ impl Definition {
         }
         parts.resolve_unchecked()
     }
+}
+
+fn in_option(name: &str, error: &Error) -> Error {
+    Error::invalid(format!("superfile.{name}: {error}"))
+}
+
+/// Whether two names differ in letter case at most.
+pub(crate) fn is_same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+/// The one of `names` that is `name` in some letter case; `None` if several are.
+pub(crate) fn only_name_like<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let mut alike = names.filter(|other| is_same_name(other, name));
+    alike.next().filter(|_| alike.next().is_none())
 }
 
 fn quoted_name(column: &Column) -> String {
@@ -125,7 +147,7 @@ impl Item {
 
 struct Parser<'a> {
     rest: &'a str,
-    definition: &'a Definition,
+    columns: &'a [Column],
 }
 
 impl Parser<'_> {
@@ -143,12 +165,8 @@ impl Parser<'_> {
     fn column(&mut self) -> Result<String> {
         let quoted = self.rest.trim_start().starts_with('"');
         let name = self.word("a column name")?;
-        let columns = self.definition.columns().iter();
-        let mut alike = columns.map(Column::name).filter(|other| other.eq_ignore_ascii_case(&name));
-        Ok(match (alike.next(), alike.next()) {
-            (Some(only), None) if !quoted => only.to_owned(),
-            _ => name,
-        })
+        let alike = only_name_like(&name, self.columns.iter().map(Column::name)).filter(|_| !quoted);
+        Ok(alike.map_or(name, str::to_owned))
     }
 
     fn settings(&mut self) -> Result<Vec<(String, String)>> {

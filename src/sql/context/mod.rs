@@ -11,6 +11,8 @@ mod names;
 mod parse;
 mod paths;
 mod tables;
+#[cfg(feature = "import")]
+mod text_files;
 mod upkeep;
 mod wildcards;
 

@@ -33,6 +33,10 @@ pub(super) async fn open_path(path: &str, state: &SessionState) -> Result<Option
             Err(error) => return Err(error.into()),
         }
     }
+    #[cfg(feature = "import")]
+    if let Some(table) = super::text_files::open(path, state.runtime_env()).await? {
+        return Ok(Some(table));
+    }
     register_store(path, &Options::default(), state.runtime_env())?;
     let Ok(url) = ListingTableUrl::parse(path) else { return Ok(None) };
     let Ok(files) = ListingTableConfig::new(url.clone()).infer_options(state).await else { return Ok(None) };

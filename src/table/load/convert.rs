@@ -63,6 +63,12 @@ pub(super) fn convert(array: &ArrayRef, to: &DataType, rounding: Rounding) -> Re
     }
 }
 
+/// As [`convert`], for a caller that says itself where the array is from.
+#[cfg(feature = "import")]
+pub(crate) fn convert_exactly(array: &ArrayRef, to: &DataType, is_vector: bool) -> Result<ArrayRef, String> {
+    convert(array, to, if is_vector { Rounding::Allowed } else { Rounding::Refused }).map_err(|misfit| misfit.reason)
+}
+
 /// Scalars as the plain form of `to`, with NULL for each that no value of that type equals.
 pub(in crate::table) fn convert_or_null(array: &ArrayRef, to: &DataType) -> crate::Result<ArrayRef> {
     if array.data_type() == to {

@@ -14,6 +14,8 @@ use futures::TryStreamExt;
 use tokio::sync::mpsc;
 
 use self::conform::Conformer;
+#[cfg(feature = "import")]
+pub(crate) use self::convert::convert_exactly;
 pub(super) use self::convert::convert_or_null;
 pub(super) use self::new_file::NewFile;
 pub(super) use self::row_groups::{RowGroups, batch_bytes};

@@ -1,5 +1,10 @@
 //! Runs the `superfile` binary as a user would.
 
+mod commands;
+mod files;
+mod parquet;
+mod types;
+
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -49,6 +54,39 @@ fn with_notes() -> TempDir {
     std::fs::write(directory.path().join("notes.csv"), NOTES).unwrap();
     assert_eq!(printed(&directory, "csv", LOAD), "count\n3\n");
     directory
+}
+
+fn with_files(files: &[(&str, &[u8])]) -> TempDir {
+    let directory = TempDir::new().unwrap();
+    for (name, bytes) in files {
+        let path = directory.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
+    directory
+}
+
+/// Runs `superfile load` into the table `t`, which must work, and returns its notes.
+#[track_caller]
+fn load(directory: &TempDir, arguments: &[&str]) -> String {
+    let run = run(directory, &[&["load"], arguments, &["t"]].concat());
+    assert_eq!(run.status, Some(0), "{arguments:?}: {}", run.err);
+    run.err
+}
+
+/// Checks that a load into `t` fails with a message that has all of `words`, and changes nothing.
+#[track_caller]
+fn assert_refused(directory: &TempDir, arguments: &[&str], words: &[&str]) {
+    let state = || directory.path().join("t").exists().then(|| rows(directory));
+    let before = state();
+    let run = run(directory, &[&["load"], arguments, &["t"]].concat());
+    assert!(run.status == Some(1) && words.iter().all(|word| run.err.contains(word)), "{words:?}: {}", run.err);
+    assert_eq!(state(), before);
+}
+
+/// The rows of `t`, as JSON, which tells numbers from text.
+fn rows(directory: &TempDir) -> String {
+    printed(directory, "ndjson", "SELECT * FROM 't' ORDER BY 1")
 }
 
 #[test]
@@ -198,11 +236,16 @@ fn a_long_chain_of_operators_is_answered_or_refused() {
 }
 
 #[test]
-fn a_csv_file_with_another_delimiter_is_not_read_as_one_column() {
+fn a_path_is_read_as_a_load_reads_it() {
     let directory = TempDir::new().unwrap();
-    for text in ["id;body\n1;oak\n", "id\tbody\n1\toak, elm\n"] {
-        std::fs::write(directory.path().join("notes.csv"), text).unwrap();
-        let run = run(&directory, &["-c", "COPY 'notes.csv' TO 'notes' STORED AS SUPERFILE"]);
-        assert!(run.status == Some(1) && run.err.contains("'format.delimiter'"), "{}", run.err);
-    }
+    let late = format!("code;n\n{}x;1,5\n", "7;2\n".repeat(20_000));
+    std::fs::write(directory.path().join("late.csv"), late).unwrap();
+    assert_eq!(printed(&directory, "csv", "COPY 'late.csv' TO 'late' STORED AS SUPERFILE"), "count\n20001\n");
+    assert_eq!(printed(&directory, "csv", "SELECT max(code) AS c, sum(n) AS n FROM 'late'"), "c,n\nx,40001.5\n");
+
+    // A query has no options and no notes, so it keeps what a load would ask about or leave out.
+    std::fs::write(directory.path().join("odd.tsv"), "zip\tday\n007\t01/02/2024\n\t\n,\t\n").unwrap();
+    assert_eq!(printed(&directory, "csv", "SELECT * FROM 'odd.tsv' LIMIT 1"), "zip,day\n007,01/02/2024\n");
+    std::fs::write(directory.path().join("odd.csv"), "a,b\n1,2\n,\n").unwrap();
+    assert_eq!(printed(&directory, "csv", "SELECT count(*) AS n FROM 'odd.csv'"), "n\n2\n");
 }
