@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Write, stdout};
+use std::path::Path;
 
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
@@ -25,7 +26,8 @@ pub struct Inspect {
 impl Inspect {
     pub async fn run(&self) -> Result<()> {
         let location = Location::new(&self.path);
-        let opened = if self.path.contains('*') { None } else { Some(Table::open(location.clone()).await) };
+        let is_text = Import::names_text_files(&self.path) && !Path::new(&self.path).is_dir();
+        let opened = if is_text || self.path.contains('*') { None } else { Some(Table::open(location.clone()).await) };
         let lines = match opened {
             None | Some(Err(Error::NoTable(_) | Error::NotSuperfile(_))) => self.plain_files(&location).await?,
             Some(table) => describe(&location, &table?.snapshot().await?).await?,

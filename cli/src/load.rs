@@ -1,6 +1,7 @@
 //! `superfile load`.
 
 use std::io::{Write, stdout};
+use std::path::Path;
 use std::time::Instant;
 
 use datafusion::common::exec_datafusion_err;
@@ -103,6 +104,9 @@ pub struct Load {
 impl Load {
     pub async fn run(&self) -> Result<(), Stop> {
         let (start, import, location) = (Instant::now(), self.import()?, Location::new(&self.table));
+        if Path::new(&self.table).is_file() {
+            Err(exec_datafusion_err!("{location} is a file, but the last argument must be the table to load into"))?;
+        }
         let mode = match (self.upsert, self.overwrite) {
             (true, _) => WriteMode::Upsert,
             (_, true) => WriteMode::Overwrite,
@@ -118,12 +122,7 @@ impl Load {
         if notes.len() > MAX_NOTES {
             eprintln!("And {}.", counted((notes.len() - MAX_NOTES) as u64, "more note"));
         }
-        let (table, rows) = match loaded.ok_or(Stop::Interrupted)? {
-            Err(Error::NotSuperfile(_)) => {
-                Err(exec_datafusion_err!("{location} is a file, but the last argument must be the table to load into"))?
-            }
-            loaded => loaded?,
-        };
+        let (table, rows) = loaded.ok_or(Stop::Interrupted)??;
         if !self.quiet {
             let (snapshot, seconds) = (table.last_snapshot(), start.elapsed().as_secs_f64());
             let mut summary = format!("Loaded {} into {location} in {seconds:.1} s.", counted(rows, "row"));

@@ -91,6 +91,11 @@ impl Import {
         Self { locate: Arc::new(move |path| Location::new(path).with_options(options.clone())), ..self }
     }
 
+    /// Whether the path ends as the names of CSV, TSV and JSON files do, compressed or not.
+    pub fn names_text_files(path: &str) -> bool {
+        Format::of_name(path).is_some_and(|format| format.kind != Kind::Parquet)
+    }
+
     /// The state of whichever read or load began last.
     pub fn progress(&self) -> ImportProgress {
         self.progress.clone()
@@ -156,7 +161,7 @@ impl Import {
         path: &str,
         locate: impl Fn(&str) -> Location + Send + Sync + 'static,
     ) -> Result<Option<(Self, Plan)>> {
-        if Format::of_name(path).is_none_or(|format| format.kind == Kind::Parquet) {
+        if !Self::names_text_files(path) {
             return Ok(None);
         }
         let spelling = |name: &str, value: &str| format!("`superfile load --{} '{value}'`", name.replace('_', "-"));

@@ -26,6 +26,8 @@ const CSV_ADVICE: &str = "a path is read as CSV with commas and one header line.
 pub(super) async fn open_path(path: &str, state: &SessionState) -> Result<Option<Arc<dyn TableProvider>>> {
     let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
     let other_format = extension != "parquet" && state.get_file_format_factory(extension).is_some();
+    #[cfg(feature = "import")]
+    let other_format = other_format || crate::Import::names_text_files(path);
     if !path.contains('*') && (!other_format || Path::new(path).is_dir()) {
         match Table::open(location_for(path, &Options::default(), state.runtime_env())).await {
             Ok(table) => return Ok(Some(Arc::new(SuperfileProvider::new(table)))),
