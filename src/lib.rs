@@ -56,6 +56,8 @@ pub use format::Definition;
 #[cfg(feature = "import")]
 pub use import::{Import, ImportProgress, WriteMode};
 #[cfg(feature = "sql")]
+pub use sql::distribute;
+#[cfg(feature = "sql")]
 pub use sql::{Answer, SuperfileContext, SuperfileProvider, bm25_match, knn, register, scored_table};
 pub use storage::{Cache, Location};
 pub use table::{

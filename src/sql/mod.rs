@@ -6,11 +6,13 @@
 //! 2. [`plan`] binds each WHERE's search to its scan before the optimizer runs. Afterwards it picks
 //!    the snapshots, and moves LIMIT and counts into the scans.
 //! 3. [`provider`] turns a scan into a [`search`] if an index can help, and into a Parquet [`scan`] if not.
+//! 4. On a session that has a cluster, [`distribute`] sends parts of the finished plan there.
 //!
 //! Every logical node is one of DataFusion's own, so a host's planner needs to know nothing of ours.
 
 mod config;
 mod context;
+pub mod distribute;
 mod functions;
 mod plan;
 mod provider;

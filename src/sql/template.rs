@@ -72,9 +72,10 @@ impl Template {
     /// `None` if the query needs a full plan. Its parameters must have their types.
     pub(super) fn new(plan: &LogicalPlan, state: &SessionState) -> Result<Option<Self>> {
         let mut template = Self::of(&state.optimize(plan)?, state)?;
+        let searches_here = !super::distribute::has_cluster(state);
         template.take_if(|template| match template.rows {
-            Rows::Count | Rows::Range { is_ordered: true, end: Some(_), .. } => false,
-            Rows::Range { .. } => !is_key_lookup(&template.filters, &template.layout, &template.definition),
+            Rows::Count | Rows::Range { is_ordered: true, end: Some(_), .. } if searches_here => false,
+            _ => !is_key_lookup(&template.filters, &template.layout, &template.definition),
         });
         Ok(template)
     }

@@ -7,6 +7,7 @@ use futures::{FutureExt, Stream, StreamExt};
 
 use super::commit::Transaction;
 use super::head::Shared;
+use super::load::NewRows;
 use super::unique::in_order;
 use super::write::{Removal, Tolerates, Write};
 use super::{Batches, KeyKind, RowAddress, Search, Snapshot, Table};
@@ -86,7 +87,8 @@ impl Change {
         let mut rows = std::mem::take(&mut self.removal.rows);
         let names_its_rows = !self.removal.everything && !self.removal.same_keys;
         let tolerates = if runs > STRICT_RUNS && names_its_rows { Tolerates::Appends } else { Tolerates::Upkeep };
-        let mut write = Write::prepare(transaction, operation, tolerates, self.removal, self.added).await?;
+        let added = self.added.map(NewRows::Here);
+        let mut write = Write::prepare(transaction, operation, tolerates, self.removal, added).await?;
         for ids in self.ids {
             rows.extend(read.find_keys(KeyKind::RowId, &[std::sync::Arc::new(ids())]).await?);
         }
@@ -117,10 +119,14 @@ impl Table {
         definition: Definition,
         rows: impl Stream<Item = Result<RecordBatch>> + Send,
     ) -> Result<(Self, u64)> {
-        Self::create_with(location, definition, Some(rows.boxed())).await
+        Self::create_with(location, definition, Some(NewRows::Here(rows.boxed()))).await
     }
 
-    async fn create_with(location: Location, definition: Definition, rows: Option<Batches<'_>>) -> Result<(Self, u64)> {
+    pub(crate) async fn create_with(
+        location: Location,
+        definition: Definition,
+        rows: Option<NewRows<'_>>,
+    ) -> Result<(Self, u64)> {
         let store = location.connect()?;
         let (file, latest) = futures::try_join!(store.as_file(), store.latest(None))?;
         if file.is_some() {
@@ -134,6 +140,7 @@ impl Table {
         let pending = Vec::from_iter(rows.is_some().then(|| layout::pending(manifest.table)));
         let table = Self::new(Shared::new(store.clone(), false, manifest, None));
         let mut transaction = Transaction::on(&table, table.shared.head());
+        let knows_its_uploads = matches!(rows, None | Some(NewRows::Here(_)));
         let created = async {
             if let Some(name) = pending.first() {
                 store.put(name, Vec::new()).await?;
@@ -142,7 +149,8 @@ impl Table {
         };
         let created = created.await;
         // The marker stays for as long as uploads may, so that a vacuum knows them as ours.
-        if transaction.discard().await && !matches!(created, Err(Error::CommitUnknown { .. })) {
+        let is_settled = created.is_ok() || knows_its_uploads && !matches!(created, Err(Error::CommitUnknown { .. }));
+        if transaction.discard().await && is_settled {
             let _ = store.remove(pending).await;
         }
         let changed = created.inspect_err(|_| store.remove_empty_directories())?;
@@ -151,20 +159,24 @@ impl Table {
 
     /// Adds rows in one commit, and returns how many. Fails on a primary key that the table has.
     pub async fn append(&self, rows: impl Stream<Item = Result<RecordBatch>> + Send) -> Result<u64> {
-        Ok(self.write(Operation::Append, Removal::default(), Some(rows.boxed())).await?.added)
+        self.load(Operation::Append, NewRows::Here(rows.boxed())).await
     }
 
     /// Adds rows in place of any with the same primary keys, and returns how many were given. Of
     /// several with one key, the last stays.
     pub async fn upsert(&self, rows: impl Stream<Item = Result<RecordBatch>> + Send) -> Result<u64> {
-        let removal = Removal { same_keys: true, ..Removal::default() };
-        Ok(self.write(Operation::Upsert, removal, Some(rows.boxed())).await?.added)
+        self.load(Operation::Upsert, NewRows::Here(rows.boxed())).await
     }
 
     /// Replaces every row with these, and returns how many they are.
     pub async fn overwrite(&self, rows: impl Stream<Item = Result<RecordBatch>> + Send) -> Result<u64> {
-        let removal = Removal { everything: true, ..Removal::default() };
-        Ok(self.write(Operation::Overwrite, removal, Some(rows.boxed())).await?.added)
+        self.load(Operation::Overwrite, NewRows::Here(rows.boxed())).await
+    }
+
+    /// An append, an upsert or an overwrite. Returns how many rows were given.
+    pub(crate) async fn load(&self, operation: Operation, rows: NewRows<'_>) -> Result<u64> {
+        let (same_keys, everything) = (operation == Operation::Upsert, operation == Operation::Overwrite);
+        Ok(self.write(operation, Removal { same_keys, everything, rows: Vec::new() }, Some(rows)).await?.added)
     }
 
     /// Deletes every row, and returns how many there were.
@@ -209,7 +221,7 @@ impl Table {
     }
 
     /// A write that does not look at the table's rows.
-    async fn write(&self, operation: Operation, removal: Removal, rows: Option<Batches<'_>>) -> Result<Changed> {
+    async fn write(&self, operation: Operation, removal: Removal, rows: Option<NewRows<'_>>) -> Result<Changed> {
         let mut transaction = Transaction::begin(self).await?;
         let changed = write_once(&mut transaction, operation, removal, rows).await;
         Ok(self.after_write(transaction.finish(changed).await?).await)
@@ -229,7 +241,7 @@ fn write_once<'a>(
     transaction: &'a mut Transaction,
     operation: Operation,
     removal: Removal,
-    rows: Option<Batches<'a>>,
+    rows: Option<NewRows<'a>>,
 ) -> futures::future::BoxFuture<'a, Result<Changed>> {
     Box::pin(async move {
         let read = transaction.base();

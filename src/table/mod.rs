@@ -37,6 +37,8 @@ pub(crate) use data_file::{DataFile, OpenBlob, OpenFile};
 pub use history::VersionInfo;
 #[cfg(feature = "import")]
 pub(crate) use load::convert_exactly;
+#[cfg(feature = "sql")]
+pub(crate) use load::{Destination, NewRows, Uploaded, Writers};
 pub(crate) use search::*;
 pub use search::{Comparison, Condition, KnnBatch, Literal, PinOptions, Residency, RowFilter, Search};
 pub use snapshot::{FileInfo, Snapshot};

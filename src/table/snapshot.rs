@@ -101,7 +101,12 @@ impl Snapshot {
 
     /// Whether both were made by the same commit. Equal numbers do not show that: a table may be recreated.
     pub fn same_version(&self, other: &Self) -> bool {
-        self.manifest().commits.first() == other.manifest().commits.first()
+        self.commit() == other.commit()
+    }
+
+    /// The unique id of the commit that made this version.
+    pub(crate) fn commit(&self) -> Option<u64> {
+        self.manifest().commits.first().copied()
     }
 
     /// How many live rows there are.

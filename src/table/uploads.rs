@@ -49,6 +49,12 @@ impl Uploads {
         self.begun.lock().extend(objects);
     }
 
+    /// Records a data file that another process began to upload after `base` was committed.
+    #[cfg(feature = "sql")]
+    pub(super) fn adopt(&self, id: FileId, base: &Manifest) {
+        self.begun.lock().insert(id, Begun { name: layout::data_file(base.table, id), fence: base.marks.fence });
+    }
+
     pub(super) fn take_names(&self) -> Vec<String> {
         self.begun.lock().drain().map(|(_, upload)| upload.name).collect()
     }

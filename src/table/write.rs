@@ -5,9 +5,9 @@ use arrow::datatypes::Schema;
 use futures::{StreamExt, TryStreamExt};
 
 use super::commit::{Edit, Transaction};
-use super::load::write_files;
+use super::load::NewRows;
 use super::unique::{Clashes, addresses, in_order};
-use super::{Batches, Changed, KeyKind, RowAddress, SearchStats, Snapshot};
+use super::{Changed, KeyKind, RowAddress, SearchStats, Snapshot};
 use crate::manifest::{FileEntry, Operation};
 use crate::{Error, Result};
 
@@ -64,9 +64,9 @@ enum Attempt {
 }
 
 impl Added {
-    async fn upload(base: &Snapshot, rows: Option<Batches<'_>>, keeps_row_ids: bool) -> Result<Self> {
+    async fn upload(base: &Snapshot, rows: Option<NewRows<'_>>, keeps_row_ids: bool) -> Result<Self> {
         let files = match rows {
-            Some(rows) => write_files(base.table(), base.definition(), rows, keeps_row_ids).await?,
+            Some(rows) => rows.upload(base, keeps_row_ids).await?,
             None => Vec::new(),
         };
         Ok(Self {
@@ -97,7 +97,7 @@ impl Added {
             let arrays = files.fetch_columns(&addresses(file, span), columns, &SearchStats::default()).await?;
             Ok(RecordBatch::try_new(schema.clone(), arrays)?)
         });
-        *self = Self::upload(base, Some(rows.boxed()), self.keeps_row_ids).await?;
+        *self = Self::upload(base, Some(NewRows::Here(rows.boxed())), self.keeps_row_ids).await?;
         Ok(())
     }
 }
@@ -109,7 +109,7 @@ impl Write {
         operation: Operation,
         tolerates: Tolerates,
         removal: Removal,
-        rows: Option<Batches<'_>>,
+        rows: Option<NewRows<'_>>,
     ) -> Result<Self> {
         let read = transaction.base();
         if removal.same_keys && read.definition().primary_key().is_empty() {

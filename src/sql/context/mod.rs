@@ -30,7 +30,7 @@ use quick_cache::sync::Cache;
 pub use answer::Answer;
 use cache::{Entry, Shape};
 use parse::Parsed;
-use paths::register_store;
+pub(super) use paths::register_store;
 use tables::{Named, Tables, find_table, reference_of};
 
 use super::write::{FORMAT, Options, create_statement};

@@ -77,7 +77,7 @@ async fn with_row_id_mark(schema: SchemaRef, url: &ListingTableUrl, state: &Sess
 }
 
 /// Lets DataFusion reach plain files in an object store, with the same settings as a table there would have.
-pub(super) fn register_store(location: &str, options: &Options, runtime: &RuntimeEnv) -> Result<()> {
+pub(in crate::sql) fn register_store(location: &str, options: &Options, runtime: &RuntimeEnv) -> Result<()> {
     if let Ok(url) = Url::parse(location)
         && url.has_host()
         && (options.configures_storage() || runtime.object_store_registry.get_store(&url).is_err())

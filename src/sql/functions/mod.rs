@@ -18,6 +18,7 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
+use serde::{Deserialize, Serialize};
 
 pub(super) use arguments::{boost_of, mode_of, text_of, vector_of};
 pub(super) use logic::{Connective, Logic, column_of, has_predicate, is_fused, is_search, visit_predicates};
@@ -26,7 +27,7 @@ pub(super) use table::table_functions;
 use crate::Mode;
 use crate::format::IndexSettings;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Kind {
     Match,
     Knn,
@@ -60,9 +61,14 @@ impl Kind {
     }
 
     fn udf(self) -> Arc<ScalarUDF> {
+        self.udf_with(false, None)
+    }
+
+    /// The function with these fields of a [`SearchFunction`].
+    pub(super) fn udf_with(self, is_resolved: bool, index: Option<IndexSettings>) -> Arc<ScalarUDF> {
         let (names, mut signature) = (self.parameters().0, Signature::user_defined(Volatility::Immutable));
         signature.parameter_names = Some(names.iter().map(ToString::to_string).collect());
-        Arc::new(SearchFunction { kind: self, signature, is_resolved: false, index: None }.into())
+        Arc::new(SearchFunction { kind: self, signature, is_resolved, index }.into())
     }
 
     fn call(self, arguments: Vec<Expr>) -> Expr {

@@ -1,6 +1,7 @@
 //! Scans that no index helps, run by DataFusion's own Parquet source.
 
 mod reader;
+mod remote;
 mod statistics;
 
 use std::sync::Arc;
@@ -22,6 +23,8 @@ use datafusion::physical_plan::filter::FilterExecBuilder;
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::arrow_reader::RowSelection;
 
+use self::reader::{ByFieldId, Origin};
+pub(super) use self::remote::{ScanWork, is_of_table, parquet_scan};
 use super::provider::{Layout, column_in};
 use super::search::files_in_range;
 use crate::Snapshot;
@@ -57,8 +60,8 @@ pub(super) async fn plan(
     if files.is_empty() {
         return Ok(Arc::new(EmptyExec::new(Arc::new(layout.schema.project(&projection)?))));
     }
-    let described: Vec<_> = files.iter().map(|file| describe(file)).collect();
-    let described: Vec<_> = stream::iter(described).buffered(CONCURRENT_FILES).try_collect().await?;
+    let origin = Arc::new(Origin { snapshot: snapshot.clone(), columns: Arc::new(ByFieldId::new(layout)) });
+    let described = describe_all(&files, &origin).await?;
     let files_each = described.len().div_ceil(session.config_options().execution.target_partitions.max(1));
     let groups = described.chunks(files_each).map(|files| FileGroup::new(files.to_vec())).collect();
 
@@ -70,7 +73,7 @@ pub(super) async fn plan(
     let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
         .with_file_groups(groups)
         .with_statistics(statistics::of(&files, layout, &read)?)
-        .with_expr_adapter(Some(Arc::new(reader::ByFieldId::new(layout))))
+        .with_expr_adapter(Some(Arc::clone(&origin.columns) as _))
         .with_limit(limit.filter(|_| predicate.is_none()))
         .with_projection_indices(Some(read))?;
     let scan = DataSourceExec::from_data_source(config.build());
@@ -82,13 +85,19 @@ pub(super) async fn plan(
     Ok(Arc::new(filter.build()?))
 }
 
-async fn describe(file: &DataFile) -> Result<PartitionedFile> {
+async fn describe_all(files: &[&DataFile], origin: &Arc<Origin>) -> Result<Vec<PartitionedFile>> {
+    let described: Vec<_> = files.iter().map(|file| describe(file, origin)).collect();
+    stream::iter(described).buffered(CONCURRENT_FILES).try_collect().await
+}
+
+async fn describe(file: &DataFile, origin: &Arc<Origin>) -> Result<PartitionedFile> {
     // Work is shared out by ranges of bytes, so the size given is that of the row groups, without the indexes.
     let meta = &file.entry().meta;
     let indexes =
         meta.text.iter().map(|index| index.body.start).chain(meta.vectors.iter().map(|index| index.body.start));
     let size = indexes.fold(meta.directory.offset, u64::min);
-    let described = PartitionedFile::new(file.path(), size).with_extension(reader::ScannedFile(file.clone()));
+    let described =
+        PartitionedFile::new(file.path(), size).with_extension(reader::ScannedFile(file.clone(), Arc::clone(origin)));
     Ok(match file.live_rows().await? {
         None => described,
         Some(live) => {

@@ -25,14 +25,21 @@ use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
+use serde::{Deserialize, Serialize};
 
-use crate::Error;
 use crate::format::parquet_metadata;
 use crate::sql::provider::Layout;
 use crate::table::DataFile;
+use crate::{Error, Snapshot};
 
 /// Travels with a `PartitionedFile`, to say which file of the table it is.
-pub(super) struct ScannedFile(pub(super) DataFile);
+pub(super) struct ScannedFile(pub(super) DataFile, pub(super) Arc<Origin>);
+
+/// What another process needs in order to read a scan's files the same way.
+pub(super) struct Origin {
+    pub(super) snapshot: Snapshot,
+    pub(super) columns: Arc<ByFieldId>,
+}
 
 /// Parsed footers are kept in the session's cache of them.
 pub(super) struct Readers(pub(super) Arc<FileMetadataCache>);
@@ -105,7 +112,7 @@ impl AsyncFileReader for Reader {
 }
 
 /// Finds the scan's columns in a file by their field ids, since the names there may be older ones.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct ByFieldId {
     /// By the name in the scan, as Parquet's metadata spells them.
     ids: HashMap<String, String>,

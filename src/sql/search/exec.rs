@@ -23,8 +23,10 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
 
 use super::hits::Running;
+use super::remote::{Remote, can_share};
 use super::{Cut, MAX_BEST_ROWS, Request, join_keys};
 use crate::SearchStats;
+use crate::sql::distribute::Cluster;
 use crate::sql::provider::{Layout, Output, column_in};
 use crate::table::yielding;
 
@@ -36,6 +38,8 @@ pub(in crate::sql) struct SearchExec {
     plan: Arc<Plan>,
     /// What joins above will know of their keys by the time that this starts.
     join_keys: Vec<Arc<dyn PhysicalExpr>>,
+    /// Where the files are searched, if not here.
+    cluster: Option<Arc<dyn Cluster>>,
     run: Arc<Run>,
 }
 
@@ -90,16 +94,44 @@ impl SearchExec {
         );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
         let plan = Plan { request, filters: filters.to_vec(), outputs, cut, is_limited: limit.is_some(), properties };
-        Ok(Self { plan: Arc::new(plan), join_keys: Vec::new(), run: Arc::default() })
+        Ok(Self { plan: Arc::new(plan), join_keys: Vec::new(), cluster: None, run: Arc::default() })
     }
 
-    async fn start(&self, context: &TaskContext) -> Result<(Arc<Running>, Cut)> {
+    /// The same search with its files left to `cluster`. `None` if that cannot do it, or has nothing to gain.
+    pub(in crate::sql) fn on_cluster(&self, cluster: &Arc<dyn Cluster>) -> Option<Self> {
+        let Plan { request, outputs, cut, .. } = &*self.plan;
+        let is_divisible = !matches!(cut, Cut::All | Cut::Count) || !request.needs_all_ranks(outputs);
+        (is_divisible && can_share(request, &**cluster))
+            .then(|| Self { cluster: Some(Arc::clone(cluster)), ..self.clone() })
+    }
+
+    /// Whether it returns every match, so that any split of its files gives the same rows.
+    pub(in crate::sql) fn lists_all(&self) -> bool {
+        self.plan.cut == Cut::All
+    }
+
+    /// Tasks that list every match, in no more partitions than were planned. `None` if they cannot be sent.
+    pub(in crate::sql) async fn as_tasks(&self, context: &Arc<TaskContext>) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let mut running = self.start(context).await?.0;
+        if running.remote.is_none() && !self.join_keys.is_empty() {
+            // The keys only spare the join rows that it would drop.
+            running = Self { join_keys: Vec::new(), ..self.clone() }.start(context).await?.0;
+        }
+        let partitions = self.plan.properties.partitioning.partition_count();
+        let tasks = |remote: &Remote| remote.listing(&running, partitions, (self.schema(), &self.plan.outputs));
+        running.remote.as_deref().map(tasks).transpose()
+    }
+
+    async fn start(&self, context: &Arc<TaskContext>) -> Result<(Arc<Running>, Cut)> {
         let Plan { request, outputs, cut, .. } = &*self.plan;
         let (mut request, joins) = (request.clone(), if let Cut::Best { joins, .. } = cut { *joins } else { 0 });
         let exact = join_keys::apply(&mut request, &self.join_keys, (&self.schema(), outputs), joins > 0)?;
         let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
         let batch_size = context.session_config().batch_size();
-        let running = Running::start(request, Arc::clone(&self.run.stats), memory, batch_size).await?;
+        let mut running = Running::start(request, Arc::clone(&self.run.stats), memory, batch_size).await?;
+        if let Some(cluster) = &self.cluster {
+            running.remote = Remote::new(&running, cluster, context, &self.run.metrics).map(Box::new);
+        }
         Ok((Arc::new(running), if exact == joins { *cut } else { Cut::All }))
     }
 
@@ -110,9 +142,10 @@ impl SearchExec {
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let (running, cut) = self.run.started.get_or_try_init(|| self.start(&context)).await?.clone();
         let (schema, outputs) = (self.schema(), &self.plan.outputs);
+        let remote = running.remote.as_ref().filter(|_| !running.request.needs_all_ranks(outputs));
         // Only a search that returns every match is shared out.
         let share = match cut {
-            Cut::All => (partition, self.plan.properties.partitioning.partition_count()),
+            Cut::All if remote.is_none() => (partition, self.plan.properties.partitioning.partition_count()),
             _ if partition > 0 => return Ok(stream::empty().boxed()),
             _ => (0, 1),
         };
@@ -126,6 +159,7 @@ impl SearchExec {
         };
         let hits = match running.best(cut).await? {
             Some(best) => yielding(best.chunks(run_rows).map(|run| Ok(run.to_vec())).collect::<Vec<_>>()).boxed(),
+            None if let Some(remote) = remote => return remote.matches(&running, (schema, outputs)).await,
             None => Arc::clone(&running).matches(share, outputs.contains(&Output::Score), run_rows),
         };
         let read = move |hits: Vec<_>| {
@@ -162,7 +196,7 @@ impl ExecutionPlan for SearchExec {
 
     /// The keys of an earlier run, such as the last round of a recursive query, no longer hold.
     fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self { plan: Arc::clone(&self.plan), join_keys: Vec::new(), run: Arc::default() }))
+        Ok(Arc::new(Self { join_keys: Vec::new(), run: Arc::default(), ..Self::clone(&self) }))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -218,7 +252,7 @@ impl ExecutionPlan for SearchExec {
             return Ok(answer);
         }
         let join_keys = [&self.join_keys[..], &usable].concat();
-        Ok(answer.with_updated_node(Arc::new(Self { plan: Arc::clone(&self.plan), join_keys, run: Arc::default() })))
+        Ok(answer.with_updated_node(Arc::new(Self { join_keys, run: Arc::default(), ..self.clone() })))
     }
 }
 
@@ -251,6 +285,7 @@ impl DisplayAs for SearchExec {
             format!("filters=[{}]", filters.join(", ")),
         ];
         parts.extend(self.join_keys.iter().map(|keys| format!("keys={}", shorten(keys.to_string()))));
+        parts.extend(self.cluster.as_ref().map(|_| "on=cluster".to_owned()));
         match format {
             DisplayFormatType::TreeRender => write!(f, "{}", parts.join("\n")),
             _ => write!(f, "{}: {}", self.name(), parts.join(", ")),

@@ -29,7 +29,7 @@ pub(in crate::sql) fn physical_expr(
 
 #[derive(Debug)]
 pub(in crate::sql) struct ExprFilter {
-    expr: Arc<dyn PhysicalExpr>,
+    pub(super) expr: Arc<dyn PhysicalExpr>,
     /// The columns that `expr` reads, as the query names them.
     pub(super) schema: SchemaRef,
     pub(super) inputs: Vec<Output>,
@@ -69,7 +69,12 @@ impl ExprFilter {
         Self::of(reassign_expr_columns(expr, &schema)?, Arc::new(schema), inputs, snapshot)
     }
 
-    fn of(expr: Arc<dyn PhysicalExpr>, schema: SchemaRef, inputs: Vec<Output>, snapshot: &Snapshot) -> Result<Self> {
+    pub(super) fn of(
+        expr: Arc<dyn PhysicalExpr>,
+        schema: SchemaRef,
+        inputs: Vec<Output>,
+        snapshot: &Snapshot,
+    ) -> Result<Self> {
         let stored = inputs.iter().filter_map(Output::column);
         let stored = stored.map(|column| Ok(column_in(snapshot, column)?.name().to_owned())).collect::<Result<_>>()?;
         Ok(Self { expr, schema, inputs, stored })

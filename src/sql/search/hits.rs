@@ -10,6 +10,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
 
+use super::remote::Remote;
 use super::rows::{read_batch, rows_per_batch};
 use super::{Cut, MAX_BEST_ROWS, Request};
 use crate::sql::provider::Output;
@@ -21,8 +22,10 @@ const DEEPENING: usize = 8;
 
 /// A search that has started. Its partitions share it.
 pub(super) struct Running {
-    request: Request,
-    search: PreparedSearch,
+    pub(super) request: Request,
+    pub(super) search: PreparedSearch,
+    /// Set if a cluster searches the files.
+    pub(super) remote: Option<Box<Remote>>,
     /// The same search with its text equalities tested on the stored values, once an index proves damaged.
     unindexed: OnceCell<PreparedSearch>,
     stats: Arc<SearchStats>,
@@ -45,7 +48,7 @@ impl Running {
             Ok(search) => search,
             Err(error) => Box::pin(prepare_unindexed(&request, error, &stats)).await?,
         };
-        Ok(Self { request, search, unindexed: OnceCell::new(), stats, memory, batch_size })
+        Ok(Self { request, search, remote: None, unindexed: OnceCell::new(), stats, memory, batch_size })
     }
 
     async fn unindexed(&self, error: Error) -> Result<&PreparedSearch> {
@@ -78,6 +81,27 @@ impl Running {
         Ok(hits)
     }
 
+    async fn top_k(&self, k: usize) -> Result<Vec<Hit>> {
+        if let Some(remote) = self.remote.as_ref().filter(|_| k > 0 && !self.search.files().is_empty()) {
+            return Box::pin(async {
+                Ok(self.search.best_of_shares(remote.rankings(k).await?, k, &self.stats).await?)
+            })
+            .await;
+        }
+        match self.search.top_k(k, &self.stats).await {
+            Ok(found) => Ok(found),
+            Err(error) => Ok(self.unindexed(error).await?.top_k(k, &self.stats).await?),
+        }
+    }
+
+    /// What this share of the files adds to the best `k` rows of the table.
+    pub(super) async fn rankings(&self, k: usize) -> Result<Vec<Vec<Hit>>> {
+        match self.search.rankings(k, &self.stats).await {
+            Ok(rankings) => Ok(rankings),
+            Err(error) => Ok(self.unindexed(error).await?.rankings(k, &self.stats).await?),
+        }
+    }
+
     /// The rows of `cut`, best first. `None` if that is all of them, or they lie too deep to be worth
     /// finding in order.
     pub(super) async fn best(&self, cut: Cut) -> Result<Option<Vec<Hit>>> {
@@ -88,10 +112,7 @@ impl Running {
         };
         let mut depth = k + usize::from(keeps_ties);
         loop {
-            let found = match self.search.top_k(depth, &self.stats).await {
-                Ok(found) => found,
-                Err(error) => self.unindexed(error).await?.top_k(depth, &self.stats).await?,
-            };
+            let found = self.top_k(depth).await?;
             let (is_all, worst) = (found.len() < depth, found.last().map_or(f32::NAN, |hit| hit.score));
             let is_all = is_all || f64::from(worst) > self.request.ceiling;
             let mut hits = self.passing(found).await?;
@@ -111,7 +132,7 @@ impl Running {
 
     /// Every match in one partition's share of the files, in runs of at most `run_rows`.
     pub(super) fn matches(self: Arc<Self>, (partition, of): (usize, usize), scored: bool, run_rows: usize) -> Hits {
-        let scored = scored || self.request.later.iter().any(|filter| filter.inputs.contains(&Output::Score));
+        let scored = scored || self.request.filters_by_score();
         let files: Vec<_> = self.search.files().iter().copied().skip(partition).step_by(of).collect();
         let in_file = move |file: u32| {
             let this = Arc::clone(&self);
@@ -148,6 +169,11 @@ impl Running {
     }
 
     pub(super) async fn count(self: Arc<Self>) -> Result<u64> {
+        if let Some(remote) = &self.remote
+            && let Some(count) = Box::pin(remote.count(&self)).await?
+        {
+            return Ok(count);
+        }
         if self.request.later.is_empty() {
             return match self.search.count(&self.stats).await {
                 Ok(count) => Ok(count),

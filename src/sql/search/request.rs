@@ -84,6 +84,15 @@ impl Request {
         Ok(Self { snapshot: snapshot.clone(), search, is_fused, later, ceiling, max_rows, uses_index })
     }
 
+    pub(super) fn filters_by_score(&self) -> bool {
+        self.later.iter().any(|filter| filter.inputs.contains(&Output::Score))
+    }
+
+    /// Whether listing the matches with these columns needs every match's rank in the whole table.
+    pub(super) fn needs_all_ranks(&self, outputs: &[Output]) -> bool {
+        self.is_fused && (outputs.contains(&Output::Score) || self.filters_by_score())
+    }
+
     /// The same search, comparing stored text where it would look that up. `None` if it looks none up.
     pub(in crate::sql) fn without_text_lookups(&self) -> Option<Search> {
         fn comparing(condition: &Condition) -> Condition {

@@ -17,6 +17,7 @@ use super::options::{Options, check_agrees, location_for};
 use super::target::{Action, COLUMNS_CHANGED};
 use crate::format::{is_added_field, is_row_id_field};
 use crate::sql::config::SuperfileOptions;
+use crate::table::NewRows;
 use crate::{Change, Definition, Error, Operation, Result, Snapshot, Table};
 
 /// Carries out the action, and returns the number of rows that it affected.
@@ -38,19 +39,14 @@ fn configured(table: &Table, input: &Input) -> Table {
 }
 
 async fn insert(table: &Table, op: InsertOp, input: &Input, schema: &Arc<Schema>) -> Result<u64> {
-    if !input.depends_on(table)? {
-        let rows = with_schema(input.rows(None).await?, schema);
-        return match op {
-            InsertOp::Append => table.append(rows).await,
-            InsertOp::Overwrite => table.overwrite(rows).await,
-            InsertOp::Replace => table.upsert(rows).await,
-        };
-    }
     let (operation, change): (_, fn(Change) -> Change) = match op {
         InsertOp::Append => (Operation::Append, |change| change),
         InsertOp::Overwrite => (Operation::Overwrite, Change::deleting_all),
         InsertOp::Replace => (Operation::Upsert, Change::replacing_keys),
     };
+    if !input.depends_on(table)? {
+        return table.load(operation, new_rows(input, schema).await?).await;
+    }
     let attempt = |snapshot: Snapshot| async move {
         Ok(change(Change::default().adding(with_schema(input.rows(Some(&snapshot)).await?, schema))))
     };
@@ -63,8 +59,7 @@ async fn copy(location: &str, options: &Options, keeps_scores: bool, input: &Inp
     let table = match Table::open(location.clone()).await {
         Err(Error::NoTable { .. }) => {
             let definition = options.apply(Definition::new(&schema)?.with_nullable_columns())?;
-            let rows = with_schema(input.rows(None).await?, &schema);
-            match Table::create_from(location.clone(), definition, rows).await {
+            match Table::create_with(location.clone(), definition, Some(new_rows(input, &schema).await?)).await {
                 Err(Error::TableExists { .. }) => Table::open(location.clone()).await?,
                 created => return created.map(|(_, rows)| rows),
             }
@@ -77,6 +72,14 @@ async fn copy(location: &str, options: &Options, keeps_scores: bool, input: &Inp
     insert(&configured(&table, input), InsertOp::Append, input, &schema).await
 }
 
+/// The rows of an input that does not depend on the table.
+async fn new_rows<'a>(input: &'a Input, schema: &Arc<Schema>) -> Result<NewRows<'a>> {
+    Ok(match input.remote() {
+        Some(source) => source.writers(schema, &input.context),
+        None => NewRows::Here(with_schema(input.rows(None).await?, schema)),
+    })
+}
+
 /// A load leaves out the columns marked as ours. This has it store the wanted ones.
 fn unmarked(schema: &Schema, is_wanted: impl Fn(&Field) -> bool) -> Arc<Schema> {
     let fields = schema.fields().iter().map(|field| match is_added_field(field) && is_wanted(field) {
@@ -86,7 +89,10 @@ fn unmarked(schema: &Schema, is_wanted: impl Fn(&Field) -> bool) -> Arc<Schema> 
     Arc::new(Schema::new(fields.collect::<Vec<FieldRef>>()))
 }
 
-fn with_schema(rows: SendableRecordBatchStream, schema: &Arc<Schema>) -> BoxStream<'static, Result<RecordBatch>> {
+pub(super) fn with_schema(
+    rows: SendableRecordBatchStream,
+    schema: &Arc<Schema>,
+) -> BoxStream<'static, Result<RecordBatch>> {
     let schema = Arc::clone(schema);
     rows.map(move |batch| renamed(&batch?, schema.fields())).boxed()
 }

@@ -24,7 +24,9 @@ use parking_lot::Mutex;
 use super::commit::commit;
 use super::in_order::keep_source_order;
 use super::lower::{insert_into as lowered, pin, reads};
+use super::remote::RemoteSource;
 use super::target::{Action, Write};
+use crate::sql::distribute::Cluster;
 use crate::{Location, Snapshot, Table};
 
 /// The plan for a provider's `insert_into`, which is reached only on a host that runs none of our rules.
@@ -33,11 +35,13 @@ pub(in crate::sql) fn insert_into(table: Table, input: Arc<dyn ExecutionPlan>, o
 }
 
 #[derive(Clone)]
-pub(super) struct WriteExec {
+pub(in crate::sql) struct WriteExec {
     write: Write,
     input: Arc<dyn ExecutionPlan>,
     /// Plans the input again for a later version of the table.
     state: Option<Arc<SessionState>>,
+    /// The input again, if a cluster can load it.
+    remote: Option<RemoteSource>,
     properties: Arc<PlanProperties>,
 }
 
@@ -50,7 +54,26 @@ impl WriteExec {
             EmissionType::Final,
             Boundedness::Bounded,
         );
-        Self { write, input, state, properties: Arc::new(properties) }
+        Self { write, input, state, remote: None, properties: Arc::new(properties) }
+    }
+
+    /// The same write, with its files made by `cluster` if it is a load that can be cut into pieces.
+    pub(in crate::sql) fn on_cluster(&self, cluster: &Arc<dyn Cluster>, options: &ConfigOptions) -> Result<Self> {
+        let remote = match self.write.action {
+            Action::Insert(..) if self.write.input.is_some() => None,
+            Action::Insert(..) | Action::Copy { .. } => {
+                RemoteSource::new(&self.place(), &self.input, cluster, options)?
+            }
+            _ => None,
+        };
+        Ok(Self { remote, ..self.clone() })
+    }
+
+    fn place(&self) -> String {
+        match &self.write.action {
+            Action::Copy { location, .. } => Location::new(location).to_string(),
+            action => action.table().map(Table::location).unwrap_or_default(),
+        }
     }
 }
 
@@ -62,14 +85,13 @@ impl fmt::Debug for WriteExec {
 
 impl DisplayAs for WriteExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = self.write.action.verb();
-        let place = match &self.write.action {
-            Action::Copy { location, .. } => Location::new(location).to_string(),
-            action => action.table().map(Table::location).unwrap_or_default(),
-        };
+        let mut parts = vec![format!("statement={}", self.write.action.verb()), format!("table={}", self.place())];
+        if let Some(remote) = &self.remote {
+            parts.extend(["on=cluster".to_owned(), format!("pieces={}", remote.pieces())]);
+        }
         match format {
-            DisplayFormatType::TreeRender => write!(f, "statement={verb}\ntable={place}"),
-            _ => write!(f, "{}: statement={verb}, table={place}", self.name()),
+            DisplayFormatType::TreeRender => write!(f, "{}", parts.join("\n")),
+            _ => write!(f, "{}: {}", self.name(), parts.join(", ")),
         }
     }
 }
@@ -132,6 +154,10 @@ pub(super) struct Input {
 impl Input {
     pub(super) fn schema(&self) -> arrow::datatypes::SchemaRef {
         self.plan.input.schema()
+    }
+
+    pub(super) fn remote(&self) -> Option<&RemoteSource> {
+        self.plan.remote.as_ref()
     }
 
     /// Whether the rows depend on the table, so that they must be computed again after a conflict.

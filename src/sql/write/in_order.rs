@@ -99,7 +99,7 @@ fn cut(scan: &FileScanConfig) -> FileScanConfig {
 
 /// Gives its input's partitions one after another, while the next few are read ahead.
 #[derive(Debug)]
-struct ConcatenateExec {
+pub(super) struct ConcatenateExec {
     input: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
 }

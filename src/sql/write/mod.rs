@@ -15,6 +15,7 @@ mod inspect;
 mod lower;
 mod merge;
 mod options;
+mod remote;
 mod target;
 
 use std::sync::Arc;
@@ -26,8 +27,9 @@ use datafusion::logical_expr::planner::{RelationPlanner, RelationPlannerContext,
 use datafusion::sql::sqlparser::ast::TableFactor;
 
 pub(super) use create::create_statement;
-pub(super) use exec::insert_into;
+pub(super) use exec::{WriteExec, insert_into};
 pub(super) use options::{Options, location_for};
+pub(super) use remote::LoadWork;
 pub(super) use target::Write;
 
 /// What follows `STORED AS`.

@@ -4,7 +4,7 @@ use futures::future::{try_join, try_join_all};
 use parking_lot::Mutex;
 
 use super::node::{Leaf, Node};
-use super::prepare::{PreparedSearch, Scoring};
+use super::prepare::{PreparedSearch, Scoring, Side};
 use super::text::TextSearch;
 use crate::Result;
 use crate::codec::{Bitmap, TopK};
@@ -37,20 +37,34 @@ impl PreparedSearch {
             (Scoring::Bm25, []) => (Vec::new(), 0.0),
             (Scoring::Bm25, [side]) => (self.best_of_side(side.0, k, stats).await?, 0.0),
             (Scoring::Bm25, _) => (self.best_sums(k, stats).await?, 0.0),
-            (Scoring::Fusion, sides) => {
-                let sides = sides.iter().filter(|side| side.1 > 0.0);
-                let depth = k.max(self.fusion_depth);
-                let rankings = sides.map(|&(leaf, boost)| async move {
-                    Ok::<_, crate::Error>((boost, self.best_of_side(leaf, depth, stats).await?))
-                });
-                let mut hits =
-                    super::fusion::fuse(&try_join_all(rankings.collect::<Vec<_>>()).await?, self.fusion_depth);
-                hits.sort_unstable();
-                hits.truncate(k);
-                (hits, 0.0)
-            }
+            (Scoring::Fusion, _) => return self.best_fused(&self.side_rankings(k, stats).await?, k, stats).await,
         };
         self.fill(hits, unmatched_score, k, stats).await
+    }
+
+    /// Each side's boost and its best rows, as deep as the best `k` fused ones depend on.
+    pub(super) async fn side_rankings(&self, k: usize, stats: &SearchStats) -> Result<Vec<(f32, Vec<Hit>)>> {
+        let depth = k.max(self.fusion_depth);
+        let rankings = self.fused_sides().map(|(leaf, boost)| async move {
+            Ok::<_, crate::Error>((boost, self.best_of_side(leaf, depth, stats).await?))
+        });
+        try_join_all(rankings.collect::<Vec<_>>()).await
+    }
+
+    pub(super) fn fused_sides(&self) -> impl Iterator<Item = Side> {
+        self.sides.iter().copied().filter(|side| side.1 > 0.0)
+    }
+
+    pub(super) async fn best_fused(
+        &self,
+        rankings: &[(f32, Vec<Hit>)],
+        k: usize,
+        stats: &SearchStats,
+    ) -> Result<Vec<Hit>> {
+        let mut hits = super::fusion::fuse(rankings, self.fusion_depth);
+        hits.sort_unstable();
+        hits.truncate(k);
+        self.fill(hits, 0.0, k, stats).await
     }
 
     /// Adds the selected rows that no side ranks, if there is room for any at their `score`.

@@ -29,13 +29,22 @@ impl FileMatches {
 impl PreparedSearch {
     /// Reads no Parquet unless a condition needs stored values.
     pub(crate) async fn count(&self, stats: &SearchStats) -> Result<u64> {
-        let text = if let Node::Is(Leaf::Text(number), true) = self.root { Some(&self.texts[number]) } else { None };
-        match text.and_then(TextSearch::known_count) {
+        let text = self.only_text();
+        match self.known_count() {
             Some(count) => Ok(count),
             None => {
                 Ok(Box::pin(self.for_files(&self.files, |file| self.count_file(text, file, stats))).await?.iter().sum())
             }
         }
+    }
+
+    /// The count, if the table's term statistics alone give it.
+    pub(crate) fn known_count(&self) -> Option<u64> {
+        self.only_text().filter(|_| !self.is_share).and_then(TextSearch::known_count)
+    }
+
+    fn only_text(&self) -> Option<&TextSearch> {
+        if let Node::Is(Leaf::Text(number), true) = self.root { Some(&self.texts[number]) } else { None }
     }
 
     /// `text` is the whole condition, if that is one text predicate.

@@ -13,6 +13,8 @@ mod prepare;
 mod request;
 mod rows;
 #[cfg(feature = "sql")]
+mod shares;
+#[cfg(feature = "sql")]
 mod side_scores;
 pub(super) mod stored;
 mod text;

@@ -62,6 +62,8 @@ pub(crate) struct PreparedSearch {
     pub(super) recall: f32,
     pub(super) fusion_depth: usize,
     pub(super) files: SmallVec<[u32; 8]>,
+    /// Whether files that may hold matches were left to others.
+    pub(super) is_share: bool,
     /// Every file's matches with their fused scores, once those have been needed.
     pub(super) fused: tokio::sync::OnceCell<Vec<FileMatches>>,
 }
@@ -70,7 +72,7 @@ type KeyLookups<'a> = Vec<(KeyKind, &'a [ArrayRef])>;
 
 impl PreparedSearch {
     pub(crate) async fn new(snapshot: &Snapshot, search: &Search, stats: &SearchStats) -> Result<Self> {
-        let Search { recall, fusion_depth, ref condition } = *search;
+        let Search { recall, fusion_depth, ref condition, ref share } = *search;
         if !(recall > 0.0 && recall <= 1.0) {
             return Err(Error::invalid(format!("recall must be above 0 and at most 1, not {recall}")));
         }
@@ -89,6 +91,7 @@ impl PreparedSearch {
             recall,
             fusion_depth,
             files,
+            is_share: share.is_some(),
             fused,
         };
         this.root = this.node(condition, true, 0, &mut lookups)?;
@@ -97,6 +100,9 @@ impl PreparedSearch {
         let all_files = this.snapshot.files().len() as u32;
         let mut files: SmallVec<_> = (0..all_files).filter(|&file| this.may_match(file, false)).collect();
         stats.files_pruned_by_range.add(u64::from(all_files) - files.len() as u64);
+        if let Some(share) = share {
+            files.retain(|file| share.binary_search(file).is_ok());
+        }
         if files.is_empty() {
             return Ok(this);
         }

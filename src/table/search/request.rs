@@ -1,5 +1,6 @@
 //! What a caller asks for.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
@@ -9,7 +10,7 @@ use crate::table::Snapshot;
 use crate::text::Mode;
 
 /// A condition on stored columns that no index answers. [`Condition::compare`] makes the usual ones.
-pub trait RowFilter: std::fmt::Debug + Send + Sync {
+pub trait RowFilter: Any + std::fmt::Debug + Send + Sync {
     /// The columns that `evaluate` reads. The row id may be one.
     fn columns(&self) -> &[String];
 
@@ -100,11 +101,13 @@ pub struct Search {
     pub(crate) condition: Condition,
     pub(crate) recall: f32,
     pub(crate) fusion_depth: usize,
+    /// The only files to search, ascending, when others search the rest. Scores stay those of the whole table.
+    pub(crate) share: Option<Arc<[u32]>>,
 }
 
 impl From<Condition> for Search {
     fn from(condition: Condition) -> Self {
-        Self { condition, recall: Self::DEFAULT_RECALL, fusion_depth: Self::DEFAULT_FUSION_DEPTH }
+        Self { condition, recall: Self::DEFAULT_RECALL, fusion_depth: Self::DEFAULT_FUSION_DEPTH, share: None }
     }
 }
 

@@ -161,6 +161,11 @@ impl Table {
         Ok(Residency { vectors, bytes: state.bytes() as u64 })
     }
 
+    #[cfg(feature = "sql")]
+    pub(in crate::table) fn is_pinned(&self) -> bool {
+        self.resident().state.read().options.is_some()
+    }
+
     fn resident(&self) -> &Resident {
         &self.shared.resident
     }
