@@ -51,7 +51,7 @@ on_cluster() {
 }
 
 alone -c "SET datafusion.execution.target_partitions = 1" "COPY (
-    SELECT value AS id, 'host' || value % 5 AS host,
+    SELECT value AS id, 'host' || (value % 5) AS host,
            concat('service', value % 23, repeat(' disk', value % 4), ' job', value / 700,
                   CASE WHEN value % 3 = 0 THEN ' is full' ELSE ' is running' END) AS body,
            CAST([sin(value), cos(value * 0.37), value % 3] AS FLOAT[3]) AS embedding

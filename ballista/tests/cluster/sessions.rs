@@ -30,7 +30,7 @@ impl Session {
         // Few distinct texts, so that most scores tie.
         session
             .run(&format!(
-                "COPY (SELECT value AS id, 'kind' || value % 5 AS kind, 'title' || value % 40 AS title, \
+                "COPY (SELECT value AS id, 'kind' || (value % 5) AS kind, 'title' || (value % 40) AS title, \
                    CASE WHEN value % 97 > 0 THEN concat('word', value % 7, ' ', repeat('disks ', value % 4), 'rare', \
                      value / 500, CASE WHEN value % 3 = 0 THEN ' running full' END) END AS body, \
                    CASE WHEN value % 89 > 0 THEN CAST([sin(value), cos(value * 0.37), value % 3] AS FLOAT[3]) END AS embedding \
