@@ -63,6 +63,10 @@ pub struct Args {
     #[arg(short = 'p', long, value_name = "DIRECTORY")]
     pub data_path: Option<PathBuf>,
 
+    /// Run searches, scans and loads on the cluster whose scheduler is at HOST:PORT
+    #[arg(long, value_name = "URL")]
+    pub cluster: Option<String>,
+
     /// Rows in each batch
     #[arg(short, long, value_name = "ROWS")]
     batch_size: Option<NonZeroUsize>,

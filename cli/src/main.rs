@@ -70,7 +70,11 @@ async fn run_shell(args: Args) -> Result<(), Stop> {
     if let Some(directory) = &args.data_path {
         std::env::set_current_dir(directory).map_err(|error| shell::unreadable(directory, &error))?;
     }
-    let mut shell = Shell::new(args.context()?, args.printer());
+    let context = args.context()?;
+    if let Some(scheduler) = &args.cluster {
+        superfile_ballista::connect(context.session(), scheduler).await?;
+    }
+    let mut shell = Shell::new(context, args.printer());
     for file in args.startup_files().iter().chain(&args.file) {
         shell.run_file(file).await?;
     }

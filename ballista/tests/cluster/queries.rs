@@ -23,7 +23,7 @@ fn distributed() -> Vec<String> {
         best(TEXT, ""),
         best("bm25_match(body, 'rare3 rare9')", " LIMIT 2000"),
         best("bm25_match(body, 'absent')", " LIMIT 10"),
-        best("bm25_match(body, '\"running full\" -word2 rar*', 'syntax')", " LIMIT 20"),
+        best("bm25_match(body, '\"running full\" -word2 rar*', 'query')", " LIMIT 20"),
         best(&format!("{TEXT} AND kind = 'kind2' AND id > 2500 AND upper(title) LIKE '%1_'"), " LIMIT 10"),
         best(&format!("{TEXT} AND title = 'title7' AND score > -1.0"), " LIMIT 10"),
         best(&format!("{TEXT} AND id > (SELECT avg(id) FROM source)"), " LIMIT 10"),

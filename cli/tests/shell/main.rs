@@ -249,3 +249,11 @@ fn a_path_is_read_as_a_load_reads_it() {
     std::fs::write(directory.path().join("odd.csv"), "a,b\n1,2\n,\n").unwrap();
     assert_eq!(printed(&directory, "csv", "SELECT count(*) AS n FROM 'odd.csv'"), "n\n2\n");
 }
+
+#[test]
+fn a_cluster_that_cannot_be_used_stops_the_shell() {
+    let directory = TempDir::new().unwrap();
+    let run = run(&directory, &["--cluster", "user:secret@127.0.0.1:1", "-c", "SELECT 1"]);
+    assert_eq!((run.status, run.out.as_str()), (Some(1), ""));
+    assert!(run.err.contains("must be HOST:PORT") && !run.err.contains("secret"), "{}", run.err);
+}
