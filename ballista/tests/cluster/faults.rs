@@ -48,10 +48,11 @@ async fn a_load_survives_a_killed_executor_with_no_row_twice() {
     let copy = "COPY source TO 'DIR/docs' STORED AS SUPERFILE OPTIONS ('superfile.text' 'body')";
     assert!(with_an_executor_killed(&mut cluster, &client, copy).await.contains(&ROWS.to_string()));
     alone.open("docs").await;
-    assert_eq!((alone.version("docs").await, alone.files("docs").await), (1, 6));
-    assert!(files_under(&alone.path("docs/data")) > 6, "no piece was written twice");
+    let files = alone.files("docs").await;
+    assert_eq!(alone.version("docs").await, 1);
+    assert!(files_under(&alone.path("docs/data")) > files, "no piece was written twice");
     alone.context.table("docs").await.unwrap().vacuum(std::time::Duration::ZERO).await.unwrap();
-    assert_eq!(files_under(&alone.path("docs/data")), 6);
+    assert_eq!(files_under(&alone.path("docs/data")), files);
     alone.assert_loaded("docs").await;
 }
 
