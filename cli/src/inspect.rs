@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{Write, stdout};
-use std::path::Path;
 
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
@@ -10,7 +9,7 @@ use datafusion::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader
 use datafusion_superfile::{Error, Import, Location, Snapshot, Table};
 use indicatif::HumanBytes;
 
-use crate::load::as_flag;
+use crate::load::{as_flag, is_text_file};
 use crate::terminal::{counted, inert};
 
 /// The width of the largest part's bar.
@@ -26,8 +25,11 @@ pub struct Inspect {
 impl Inspect {
     pub async fn run(&self) -> Result<()> {
         let location = Location::new(&self.path);
-        let is_text = Import::names_text_files(&self.path) && !Path::new(&self.path).is_dir();
-        let opened = if is_text || self.path.contains('*') { None } else { Some(Table::open(location.clone()).await) };
+        let opened = if is_text_file(&self.path) || self.path.contains('*') {
+            None
+        } else {
+            Some(Table::open(location.clone()).await)
+        };
         let lines = match opened {
             None | Some(Err(Error::NoTable(_) | Error::NotSuperfile(_))) => self.plain_files(&location).await?,
             Some(table) => describe(&location, &table?.snapshot().await?).await?,

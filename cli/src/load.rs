@@ -163,6 +163,11 @@ impl Load {
     }
 }
 
+/// Whether this names CSV or JSON files, which would pass for a damaged superfile if they were opened as one.
+pub fn is_text_file(path: &str) -> bool {
+    Import::names_text_files(path) && !Path::new(path).is_dir()
+}
+
 /// An option as it would be typed in a POSIX shell.
 pub fn as_flag(name: &str, value: &str) -> String {
     let flag = format!("--{}", name.replace('_', "-"));

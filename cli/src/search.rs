@@ -13,6 +13,7 @@ use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::MaxRows;
 use datafusion_superfile::{Definition, Location, Mode, SuperfileContext, SuperfileProvider, Table};
 
+use crate::load::is_text_file;
 use crate::output::{Printer, parse_format};
 use crate::terminal::inert;
 
@@ -60,6 +61,9 @@ pub struct Search {
 
 impl Search {
     pub async fn run(&self) -> Result<()> {
+        if is_text_file(&self.table) {
+            return exec_err!("only a table can be searched: make one with superfile load FILE TABLE --text COLUMN");
+        }
         let table = Table::open(Location::new(&self.table)).await?;
         let definition = table.snapshot().await?.definition().clone();
         let (searched, shown) = (self.searched(&definition)?, self.shown(&definition)?);

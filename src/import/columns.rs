@@ -38,6 +38,10 @@ impl Import {
     pub(super) async fn plan(&self, table: Option<&Definition>) -> Result<Plan> {
         self.progress.reset();
         let sources = self.list().await?;
+        if self.options.columns.is_some() && !sources.iter().any(|source| matches!(source.format.kind, Kind::Csv(_))) {
+            let option = self.options.spelled("columns", "...");
+            return Err(Error::invalid(format!("{option} names the columns of CSV files, and none was given")));
+        }
         let texts = sources.iter().filter(|source| source.format.kind != Kind::Parquet);
         self.progress.start_pass(true, texts.map(|source| source.size).sum());
 
@@ -91,13 +95,15 @@ impl Import {
 
     fn decide(&self, name: &str, column: &Column) -> Result<(FieldRef, Reading)> {
         let (options, profile) = (&self.options, &column.profile);
+        let vectors_of_any_length = || DataType::new_list(DataType::Float32, true);
         let mut data_type = match (&column.field, &column.declared) {
+            (Some(field), _) if column.is_vector && field.data_type().is_string() => vectors_of_any_length(),
             (Some(field), _) => field.data_type().clone(),
             (None, Some(declared)) => declared.clone(),
             (None, None) if column.is_text => profile.text_type(),
             (None, None) if column.is_vector => match profile.dimensions.and_then(|len| len.try_into().ok()) {
                 Some(len) => DataType::new_fixed_size_list(DataType::Float32, len, true),
-                None => DataType::new_list(DataType::Float32, true),
+                None => vectors_of_any_length(),
             },
             (None, None) => {
                 let mut notes = Vec::new();
@@ -127,7 +133,8 @@ impl Import {
                 DateOrder::DayFirst
             }
         };
-        let field = column.field.as_deref().cloned().unwrap_or_else(|| Field::new(name, data_type, true));
+        let field = column.field.as_deref().filter(|field| *field.data_type() == data_type).cloned();
+        let field = field.unwrap_or_else(|| Field::new(name, data_type, true));
         let (is_declared, is_vector) = (column.declared.is_some(), column.is_vector);
         let reading = Reading { style: NumberStyle::Plain, date_order, is_declared, is_vector };
         Ok((Arc::new(field.with_name(name).with_nullable(true)), reading))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use futures::stream::BoxStream;
@@ -13,7 +13,7 @@ use super::Import;
 use super::survey::File;
 use super::tasks::{cores, in_parallel, produce};
 use super::text::Chunk;
-use super::types::{Cell, NumberStyle, Reading, Value};
+use super::types::{Cell, NumberStyle, Reading};
 use crate::format::plain_type;
 use crate::table::convert_exactly;
 use crate::{Error, Result};
@@ -93,6 +93,13 @@ impl Assembler {
         let mut arrays = vec![None; self.plan.readings.len()];
         for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             let Some(&(at, _)) = self.file().places.get(field.name()) else { continue };
+            if self.plan.readings[at].is_vector && array.data_type().is_string() {
+                let texts = cast(array, &DataType::Utf8)?;
+                let texts = texts.as_string::<i32>().iter().enumerate();
+                let cells: Vec<_> = texts.filter_map(|(row, text)| Some(Cell::unplaced(row, text?))).collect();
+                arrays[at] = Some(self.parse((at, NumberStyle::Plain), &cells, array.len())?);
+                continue;
+            }
             let to = self.plan.schema.field(at).data_type();
             let converted = match plain_type(array.data_type()) == plain_type(to) {
                 true => Ok(Arc::clone(array)),
@@ -137,7 +144,7 @@ impl Assembler {
             if let (Some(&place), Some(text)) = (self.file().places.get(name), value)
                 && arrays[place.0].is_none()
             {
-                let value = self.parse(place, &[Cell { row: 0, line: 1, value: Value::Bare(text) }], 1)?;
+                let value = self.parse(place, &[Cell::unplaced(0, text)], 1)?;
                 arrays[place.0] = Some(take(&value, &UInt32Array::from_value(0, rows), None)?);
             }
         }

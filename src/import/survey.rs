@@ -12,7 +12,7 @@ use super::parquet::ParquetFile;
 use super::source::{Kind, Source};
 use super::tasks::{blocking, in_parallel, produce};
 use super::text::{Chunk, cut};
-use super::types::{Cell, NumberStyle, Profile, Value};
+use super::types::{Cell, NumberStyle, Profile};
 use crate::Result;
 use crate::format::is_same_name;
 
@@ -81,7 +81,7 @@ impl Import {
             return Ok(survey);
         }
         for (name, value) in &source.partition {
-            let cell = value.as_deref().map(|text| Cell { row: 0, line: 1, value: Value::Bare(text) });
+            let cell = value.as_deref().map(|text| Cell::unplaced(0, text));
             let profile = Box::new(Profile::of(cell.as_slice(), &source.name));
             survey.columns.entry(name.clone()).or_insert(Content::Cells(profile, NumberStyle::Plain));
         }
@@ -120,9 +120,10 @@ impl Import {
             let (rows, name) = (all.empty_rows, &source.name);
             self.progress.note(format!("left out {rows} row(s) of {name} with no values, the first on line {line}"));
         }
-        let mut style = self.options.decimal;
-        if style.is_none() && all.has_semicolons && all.columns.values().any(Profile::needs_decimal_comma) {
-            style = Some(NumberStyle::Comma);
+        let given = self.options.decimal;
+        let has_commas =
+            given.is_none() && all.has_semicolons && all.columns.values().any(Profile::needs_decimal_comma);
+        if has_commas {
             self.progress.note(format!(
                 "read the numbers of {} with a decimal comma; if that is wrong, use {}",
                 source.name,
@@ -130,7 +131,7 @@ impl Import {
             ));
         }
         let settled = all.columns.into_iter().map(|(name, mut profile)| {
-            let style = profile.settle_style(style);
+            let style = profile.settle_style(given, has_commas);
             (name, Content::Cells(Box::new(profile), style))
         });
         Ok(settled.collect())

@@ -47,6 +47,8 @@ fn search_ranks_and_highlights() {
 fn search_says_what_is_missing() {
     let directory = with_files(&[("a.csv", b"body\noak\n")]);
     assert!(run(&directory, &["search", "t", "oak"]).err.contains("no superfile table"));
+    assert!(run(&directory, &["search", "a.csv", "oak"]).err.contains("superfile load"));
+    assert!(run(&directory, &["load", "a.csv", "a.csv"]).err.contains("the last argument must be the table"));
     load(&directory, &["a.csv"]);
     let run = run(&directory, &["search", "t", "oak"]);
     assert!(run.status == Some(1) && run.err.contains("no text index"), "{}", run.err);

@@ -246,8 +246,7 @@ fn a_path_is_read_as_a_load_reads_it() {
     // A query has no options and no notes, so it keeps what a load would ask about or leave out.
     std::fs::write(directory.path().join("odd.tsv"), "zip\tday\n007\t01/02/2024\n\t\n,\t\n").unwrap();
     assert_eq!(printed(&directory, "csv", "SELECT * FROM 'odd.tsv' LIMIT 1"), "zip,day\n007,01/02/2024\n");
-    std::fs::write(directory.path().join("odd.csv"), "a,b\n1,2\n,\n").unwrap();
-    assert_eq!(printed(&directory, "csv", "SELECT count(*) AS n FROM 'odd.csv'"), "n\n2\n");
+    assert_eq!(printed(&directory, "csv", "SELECT count(*) AS n FROM 'odd.tsv'"), "n\n3\n");
 }
 
 #[test]

@@ -100,10 +100,18 @@ async fn what_is_unclear_is_told_and_an_option_settles_it() {
         assert_has(&csv(values, &[]).await, message);
         assert_has(&csv(values, &[option]).await, expected);
     }
+    assert_has(&csv("$1.50|(2)", &[]).await, "Utf8 $1.50|(2). column 'v' is text, because line 2");
     assert_has(&csv("1|1.005", &[("types", "v=decimal(4,2)")]).await, "line 3");
     assert_has(&csv("1|100", &[("types", "v=decimal(4,2)")]).await, "line 3");
     assert_has(&csv("1|3000000000", &[("types", "v=int")]).await, "line 3");
-    assert_has(&read("a.csv", "w;v\n0,5;1.234\n1;12\n", &[]).await, "Int64 1234|12. read the numbers");
+    assert_has(&read("a.csv", "w;v\n1;1.234,5\n1;12\n", &[]).await, "Float64 1234.5|12.0. read the numbers");
+    for unclear in ["1.234", "612 345 678"] {
+        let found = read("a.csv", &format!("w;v\n0,5;12\n1;{unclear}\n"), &[]).await;
+        assert_has(&found, &format!("Utf8 12|{unclear}."));
+        assert_has(&found, "column 'v' is text, because line 3");
+    }
+    assert_has(&read("a.csv", "w;v\n0,5;1.234\n", &[("types", "v=double")]).await, "line 2: column 'v'");
+    assert_has(&read("a.csv", "w;v\n0,5;1.234\n", &[("decimal", ",")]).await, "Int64 1234.");
     assert_has(&read("a.csv", "w;v\n0.5;1.234\n1;12\n", &[]).await, "Float64 1.234|12.0.");
 }
 
@@ -122,6 +130,8 @@ async fn json_keeps_its_own_types() {
     ] {
         assert_has(&json(values).await, expected);
     }
+    let keyed: Vec<_> = (0..300).map(|key| format!("{{\"k{key}\":1}}")).collect();
+    assert_has(&json(&keyed.join("|")).await, &format!("Utf8 {}.", keyed.join("|")));
     let deep = format!("{}{}", "[".repeat(5000), "]".repeat(5000));
     assert_has(&json(&deep).await, &deep);
 }
@@ -147,6 +157,8 @@ fn embeddings_in_cells_become_vectors() {
     load(&directory, &["b.jsonl"]);
     assert_refused(&directory, &["cut.csv"], &["line 2", "shortened"]);
     assert!(rows(&directory).starts_with("{\"id\":1}\n{\"id\":2,\"v\":[1.0,0.0]}\n"));
+    printed(&directory, "csv", "COPY (SELECT 7 AS id, '[-1, -1]' AS v) TO 'c.parquet'");
+    load(&directory, &["c.parquet"]);
     let nearest = "SELECT id FROM 't' WHERE knn(v, [0.1, 1]) ORDER BY score LIMIT 9";
-    assert_eq!(printed(&directory, "csv", nearest), "id\n3\n5\n2\n6\n");
+    assert_eq!(printed(&directory, "csv", nearest), "id\n3\n5\n2\n6\n7\n");
 }

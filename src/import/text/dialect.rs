@@ -79,7 +79,7 @@ impl Dialect {
         {
             // Files joined end to end have a byte-order mark at each seam.
             let line = if is_quoted { line } else { line.trim_start_matches('\u{feff}') };
-            if !is_quoted && line.bytes().all(|byte| byte.is_ascii_whitespace()) {
+            if !is_quoted && line.bytes().all(|byte| byte.is_ascii_whitespace() && byte != self.delimiter) {
                 first_line += 1;
                 continue;
             }

@@ -8,6 +8,7 @@ mod dates;
 mod numbers;
 mod parse;
 mod profile;
+mod traits;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -29,8 +30,16 @@ pub(super) const UTC: &str = "+00:00";
 pub(super) struct Cell<'a> {
     /// Its place in the array to build.
     pub(super) row: usize,
+    /// 0 if it is from no line.
     pub(super) line: u64,
     pub(super) value: Value<'a>,
+}
+
+impl<'a> Cell<'a> {
+    /// Text from a Parquet file or a folder's name.
+    pub(super) fn unplaced(row: usize, text: &'a str) -> Self {
+        Self { row, line: 0, value: Value::Bare(text) }
+    }
 }
 
 #[derive(Clone, Copy)]

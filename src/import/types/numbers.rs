@@ -12,6 +12,8 @@ pub(in crate::import) enum NumberStyle {
     Point,
     /// `1.234,5` or `1 234,5`
     Comma,
+    /// `1234`, where it is unclear what any mark would mean.
+    Whole,
 }
 
 impl NumberStyle {
@@ -19,6 +21,7 @@ impl NumberStyle {
     pub(super) fn to_plain(self, text: &str) -> Option<Cow<'_, str>> {
         let (decimal, thousands) = match self {
             Self::Plain => return Some(text.into()),
+            Self::Whole => return (!text.contains('.')).then_some(text.into()),
             Self::Point => ('.', ','),
             Self::Comma => (',', '.'),
         };

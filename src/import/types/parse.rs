@@ -33,7 +33,7 @@ impl Misfit {
             }
             _ => None,
         };
-        Self { line: Some(cell.line), reason: format!("{} {reason}", cell.value.shown()), word }
+        Self { line: (cell.line > 0).then_some(cell.line), reason: format!("{} {reason}", cell.value.shown()), word }
     }
 }
 

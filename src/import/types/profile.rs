@@ -5,53 +5,16 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use indexmap::IndexMap;
 
-use super::dates::{DateOrder, Moment, is_iso};
-use super::numbers::{Number, NumberStyle, is_special};
-use super::{Cell, UTC, Value, boolean, json_items, json_members, vector_items};
+use super::dates::DateOrder;
+use super::numbers::NumberStyle;
+use super::traits::*;
+use super::{Cell, UTC, Value, json_items, json_members, vector_items};
 use crate::import::options::Options;
 
-/// JSON that is nested deeper, or has objects with more keys among them, is kept as text.
+/// JSON is kept as text if it is nested deeper, or has more keys at one place or at all depths together.
 const MAX_DEPTH: usize = 16;
 const MAX_FIELDS: usize = 256;
-
-/// A set of things that are true of a value.
-type Traits = u64;
-
-// As a number in the plain style. The other two styles have the same bits, shifted.
-const NUMBER: Traits = 1;
-const INT64: Traits = 1 << 1;
-const UINT64: Traits = 1 << 2;
-const DOUBLE: Traits = 1 << 3;
-const FRACTION: Traits = 1 << 4;
-const FINITE: Traits = 1 << 5;
-const STYLE_BITS: u32 = 6;
-const ONE_STYLE: Traits = (1 << STYLE_BITS) - 1;
-
-const BOOLEAN: Traits = 1 << 18;
-const CODE: Traits = 1 << 19;
-const DAY_FIRST: Traits = 1 << 20;
-const MONTH_FIRST: Traits = 1 << 21;
-/// It is one date with the day first, and another with the month first.
-const TWO_DATES: Traits = 1 << 22;
-const TIME: Traits = 1 << 23;
-const OFFSET: Traits = 1 << 24;
-const NEEDS_NANOS: Traits = 1 << 25;
-const FITS_NANOS: Traits = 1 << 26;
-const LIST: Traits = 1 << 27;
-const OBJECT: Traits = 1 << 28;
-/// It is from a CSV cell, where only a list of numbers is taken for a list.
-const BARE: Traits = 1 << 29;
-
-/// Each of these gives a column a type if every value has it.
-const KINDS: Traits = BOOLEAN | DAY_FIRST | MONTH_FIRST | LIST | OBJECT | in_any_style(INT64 | UINT64 | DOUBLE);
-
-const fn in_any_style(traits: Traits) -> Traits {
-    traits | traits << STYLE_BITS | traits << (2 * STYLE_BITS)
-}
-
-fn shift(style: NumberStyle) -> u32 {
-    style as u32 * STYLE_BITS
-}
+const MAX_NESTED_FIELDS: usize = 4096;
 
 /// A value to show in a message.
 #[derive(Clone)]
@@ -81,7 +44,7 @@ pub(in crate::import) struct Profile {
     first: Option<Example>,
     /// The first value that can only be text, or that has nothing in common with those before it.
     odd: Option<Example>,
-    /// The first number with a thousands separator or a decimal comma.
+    /// The first number that has, or may have, a thousands separator or a decimal comma.
     punctuated: Option<Example>,
     /// The length of the first value, in a column that is to hold vectors.
     pub(in crate::import) dimensions: Option<usize>,
@@ -119,7 +82,7 @@ impl Profile {
         if self.odd.is_none() && (traits & !self.lacking & KINDS == 0 || changes_zone) {
             self.odd = Some(Example::of(cell, file));
         }
-        if self.punctuated.is_none() && traits & NUMBER == 0 && traits & in_any_style(NUMBER) != 0 {
+        if self.punctuated.is_none() && depends_on_style(traits) {
             self.punctuated = Some(Example::of(cell, file));
         }
         if self.first.is_none() || (traits & TWO_DATES > self.any & TWO_DATES) {
@@ -177,6 +140,14 @@ impl Profile {
                 None => self.lacking |= OBJECT,
             }
         }
+        if self.lacking & OBJECT != 0 || self.nested_fields() > MAX_NESTED_FIELDS {
+            self.lacking |= OBJECT;
+            self.fields.clear();
+        }
+    }
+
+    fn nested_fields(&self) -> usize {
+        self.fields.len() + self.fields.values().chain(self.items.as_deref()).map(Self::nested_fields).sum::<usize>()
     }
 
     fn all(&self, traits: Traits) -> bool {
@@ -193,15 +164,21 @@ impl Profile {
         self.all(NUMBER << comma) && self.some(FRACTION << comma) && !self.all(NUMBER << shift(NumberStyle::Point))
     }
 
-    /// Decides how one file punctuates these numbers, given the style that it is known to use.
-    pub(in crate::import) fn settle_style(&mut self, known: Option<NumberStyle>) -> NumberStyle {
-        let point = shift(NumberStyle::Point);
-        let style = match known {
-            Some(style) if self.all(NUMBER << shift(style)) => style,
-            _ if self.all(NUMBER) => NumberStyle::Plain,
-            // Without a decimal point, `1,234` may be a fraction, and `100,200,300` a list.
-            None if self.all(NUMBER << point) && self.some(FRACTION << point) => NumberStyle::Point,
-            _ => known.unwrap_or_default(),
+    /// Decides how one file punctuates these numbers: as the user says, or else as its columns show.
+    pub(in crate::import) fn settle_style(&mut self, given: Option<NumberStyle>, has_commas: bool) -> NumberStyle {
+        let reads_in = |style| self.all(NUMBER << shift(style));
+        // Without a decimal mark, `1,234` may be a fraction, `100,200,300` a list and `612 345 678` a telephone number.
+        let shows = |style| reads_in(style) && self.some(FRACTION << shift(style));
+        let style = match given {
+            Some(style) if reads_in(style) => style,
+            _ if has_commas && shows(NumberStyle::Comma) => NumberStyle::Comma,
+            _ if has_commas && reads_in(NumberStyle::Comma) && self.punctuated.is_some() => {
+                self.lacking |= ONE_STYLE;
+                return NumberStyle::Whole;
+            }
+            _ if reads_in(NumberStyle::Plain) => NumberStyle::Plain,
+            None if shows(NumberStyle::Point) => NumberStyle::Point,
+            _ => given.unwrap_or_default(),
         };
         for traits in [&mut self.any, &mut self.lacking] {
             *traits = (*traits & !ONE_STYLE) | ((*traits >> shift(style)) & ONE_STYLE);
@@ -266,60 +243,10 @@ impl Profile {
                     _ => ", and no other type holds every value exactly".to_owned(),
                 };
                 let Example { file, line, shown, .. } = odd;
-                notes.push(format!("column '{name}' is text, because line {line} of {file} has {shown}{advice}"));
+                let place = if *line > 0 { format!("line {line} of {file}") } else { format!("the path {file}") };
+                notes.push(format!("column '{name}' is text, because {place} has {shown}{advice}"));
             }
             _ => {}
         }
     }
-}
-
-fn scalar_traits(text: &str, is_bare: bool) -> Traits {
-    if boolean(text).is_some() {
-        return BOOLEAN;
-    }
-    let styles = [NumberStyle::Plain, NumberStyle::Point, NumberStyle::Comma];
-    let plain = number_traits(text);
-    let in_style = |style: NumberStyle| {
-        let traits = match style {
-            NumberStyle::Comma if !is_bare => 0,
-            _ if plain & NUMBER != 0 && (style != NumberStyle::Comma || !text.contains('.')) => plain,
-            _ if text.len() > 64 || !text.ends_with(|last: char| last.is_ascii_digit()) => 0,
-            _ => style.to_plain(text).map_or(0, |text| number_traits(&text)),
-        };
-        (traits & ONE_STYLE) << shift(style)
-    };
-    match styles.into_iter().fold(plain, |traits, style| traits | in_style(style)) {
-        0 => date_traits(text),
-        traits => traits,
-    }
-}
-
-fn flag(traits: Traits, is_set: bool) -> Traits {
-    if is_set { traits } else { 0 }
-}
-
-fn number_traits(text: &str) -> Traits {
-    let Some(number) = Number::parse(text) else { return flag(NUMBER | DOUBLE, is_special(text)) };
-    if number.is_code() {
-        return CODE;
-    }
-    let integer = number.is_integer().then(|| text.parse::<i128>().ok()).flatten();
-    let (signed, unsigned) = (integer.and_then(|n| i64::try_from(n).ok()), integer.and_then(|n| u64::try_from(n).ok()));
-    // An integer past 64 bits is an identifier, even if it happens to be a double.
-    let is_double = (signed.is_some() || !number.is_integer()) && number.fits_double();
-    (NUMBER | FINITE | flag(FRACTION, number.has_fraction()))
-        | (flag(INT64, signed.is_some()) | flag(UINT64, unsigned.is_some()) | flag(DOUBLE, is_double))
-}
-
-fn date_traits(text: &str) -> Traits {
-    let day_first = Moment::parse(text, DateOrder::DayFirst);
-    let month_first = if is_iso(text) { day_first } else { Moment::parse(text, DateOrder::MonthFirst) };
-    let Some(moment) = day_first.or(month_first) else { return 0 };
-    flag(DAY_FIRST, day_first.is_some())
-        | flag(MONTH_FIRST, month_first.is_some())
-        | flag(TWO_DATES, month_first.is_some_and(|other| other != moment))
-        | flag(TIME, moment.has_time)
-        | flag(OFFSET, moment.has_offset)
-        | flag(NEEDS_NANOS, moment.nanos % 1000 != 0)
-        | flag(FITS_NANOS, i64::try_from(moment.nanos).is_ok())
 }
