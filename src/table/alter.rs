@@ -4,8 +4,9 @@ use arrow::datatypes::Field;
 use futures::FutureExt;
 
 use super::Table;
-use super::commit::{Edit, Transaction};
+use super::commit::Transaction;
 use super::compact::Rewrite;
+use super::edit::Edit;
 use crate::format::Definition;
 use crate::manifest::Operation;
 use crate::text::TextSettings;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use futures::FutureExt;
 
-use super::commit::{Edit, Transaction};
+use super::commit::Transaction;
+use super::edit::Edit;
 use super::rewrite::rewrite_files;
 use super::unique::{addresses, in_order};
 use super::{KeyKind, RowAddress, Snapshot, Table};

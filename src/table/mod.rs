@@ -5,6 +5,7 @@ mod change;
 mod commit;
 mod compact;
 mod data_file;
+mod edit;
 mod fetch;
 mod head;
 mod history;

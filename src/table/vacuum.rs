@@ -10,7 +10,8 @@ use std::time::{Duration, SystemTime};
 use foldhash::{HashMap, HashSet};
 use futures::StreamExt;
 
-use super::commit::{Edit, Transaction};
+use super::commit::Transaction;
+use super::edit::Edit;
 use super::{Snapshot, Table};
 use crate::manifest::layout::{self, Name};
 use crate::manifest::{FileId, Manifest, Operation};

@@ -4,7 +4,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use futures::{StreamExt, TryStreamExt};
 
-use super::commit::{Edit, Transaction};
+use super::commit::Transaction;
+use super::edit::Edit;
 use super::load::NewRows;
 use super::unique::{Clashes, addresses, in_order};
 use super::{Changed, KeyKind, RowAddress, SearchStats, Snapshot};

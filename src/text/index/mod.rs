@@ -14,6 +14,7 @@ mod positions;
 mod postings;
 mod run;
 mod sparse;
+mod term_merger;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,13 +22,14 @@ pub(crate) use build::build_text_index;
 pub(crate) use chunk::TextChunk;
 pub(super) use dense::LINE_DOCS;
 pub(crate) use dictionary::{Dictionary, Record};
-use dictionary::{MergedTerm, PIECE_TERMS, Piece, PieceBuilder, TermMerger};
+use dictionary::{PIECE_TERMS, Piece, PieceBuilder};
 pub(super) use docs::{DocOrder, RowMap};
 pub(crate) use merge::{MergeInput, merge_text_indexes};
 pub(super) use positions::{Occurrences, Positions};
 pub(crate) use postings::TermInfo;
 pub(super) use postings::{Batch, Postings};
 pub(crate) use run::{DeletedRows, Records, RunEntry, RunInput, merge_runs, open_run};
+use term_merger::{MergedTerm, TermMerger};
 
 use crate::Result;
 use crate::codec::ByteReader;

@@ -4,34 +4,32 @@
 //! syntax tree. It tags each FROM item that is a superfile table with the number of a provider, which
 //! [`TaggedScans`] then plans, and it adds EXCEPT to the wildcards.
 
-use std::collections::HashSet;
+mod changes;
+mod from;
+
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::{DataFusionError, Result, TableReference, not_impl_err, plan_err};
+use datafusion::common::{DataFusionError, Result, TableReference, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::sql::parser;
 use datafusion::sql::sqlparser::ast::{
-    AssignmentTarget, Delete, Expr, FromTable, Ident, JoinConstraint, LimitClause, OrderByKind, Query, Select,
-    SelectItem, SetExpr, Statement, TableFactor, TableObject, TableWithJoins, VisitMut, VisitorMut, With,
+    Expr, Ident, Query, Select, SelectItem, SetExpr, Statement, TableFactor, VisitMut, VisitorMut, With,
 };
 
-use super::mentions::{Mention, added_columns_in, excluded_by, join_constraint, searched_columns};
-use super::parse::{skeleton, version_of};
+use self::from::From;
+use super::mentions::{Mention, added_columns_in, excluded_by, searched_columns};
+use super::parse::version_of;
 use super::tables::{Named, Tables, flow, reference_of, visit};
 use super::upkeep::normalized;
-use super::wildcards::{Item, hide, last_part, wildcard_qualifier};
+use super::wildcards::{Item, hide, wildcard_qualifier};
 use crate::sql::SuperfileProvider;
-use crate::sql::write::Write;
 
 /// Begins the table hint that holds a provider's number.
 const TAG: &str = "superfile scan ";
-
-/// The name, in one statement's catalog, of the target of its DELETE.
-const DELETED_ROWS: &str = "superfile DELETE";
 
 /// Which SELECTs have `score` in their `*`.
 #[derive(Clone, Copy)]
@@ -222,69 +220,6 @@ impl Rewriter<'_> {
         Ok(Item { name, schema, superfile, merged: merged.to_vec(), hidden: Vec::new() })
     }
 
-    /// Turns a DELETE into an insert of the ids that a SELECT finds. DataFusion's own DELETE knows
-    /// no alias, no ORDER BY and no column that the catalog's table lacks.
-    fn rewrite_delete(&mut self, delete: &mut Delete) -> Result<Option<Statement>> {
-        let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
-        let plain =
-            delete.tables.is_empty() && delete.using.is_none() && delete.returning.is_none() && delete.output.is_none();
-        let [TableWithJoins { relation, joins }] = &from[..] else { return Ok(None) };
-        refuse_version(relation)?;
-        let Some(provider) = self.table_of(relation)?.1.filter(|_| plain && joins.is_empty()) else { return Ok(None) };
-
-        let mut statement = skeleton("INSERT INTO t SELECT c FROM t ORDER BY c")?;
-        if let Statement::Insert(insert) = &mut statement
-            && let Some(query) = &mut insert.source
-            && let SetExpr::Select(select) = &mut *query.body
-        {
-            let row_id = Ident::with_quote('"', provider.definition().row_id_column().name());
-            insert.table = TableObject::TableName(vec![Ident::with_quote('"', DELETED_ROWS)].into());
-            select.projection = vec![SelectItem::UnnamedExpr(Expr::Identifier(row_id))];
-            select.from.clone_from(from);
-            select.selection = delete.selection.take();
-            query.order_by = query.order_by.take().filter(|_| !delete.order_by.is_empty()).map(|mut order_by| {
-                order_by.kind = OrderByKind::Expressions(delete.order_by.clone());
-                order_by
-            });
-            let limit = |limit| LimitClause::LimitOffset { limit: Some(limit), offset: None, limit_by: Vec::new() };
-            query.limit_clause = delete.limit.clone().map(limit);
-        }
-        self.targets.push((DELETED_ROWS.to_owned(), Arc::new(Write::deleting_from(provider.table().clone()))));
-        Ok(Some(statement))
-    }
-
-    fn rewrite_statement(&mut self, statement: &mut Statement) -> Result<()> {
-        match statement {
-            Statement::Delete(delete) => {
-                if let Some(insert) = self.rewrite_delete(delete)? {
-                    *statement = insert;
-                }
-            }
-            Statement::Update(update) => {
-                refuse_version(&update.table.relation)?;
-                if let (_, Some(provider)) = self.table_of(&update.table.relation)? {
-                    // DataFusion takes the name of an assigned column as if it were quoted.
-                    let mut assigned = HashSet::new();
-                    for assignment in &mut update.assignments {
-                        if let AssignmentTarget::ColumnName(name) = &mut assignment.target
-                            && let Some(column) = last_part(name)
-                        {
-                            let column = normalized(column, self.state);
-                            if !assigned.insert(column.clone()) {
-                                return plan_err!("the column '{column}' is set twice");
-                            }
-                            *name = vec![Ident::with_quote('"', column)].into();
-                        }
-                    }
-                    self.tag(&mut update.table.relation, provider.with_score(true).with_row_id(true));
-                }
-            }
-            Statement::Merge(merge) => refuse_version(&merge.table)?,
-            _ => {}
-        }
-        Ok(())
-    }
-
     /// A CTE sees those before it, and itself only if it is recursive.
     fn enter_query(&mut self, query: &mut Query) -> ControlFlow<DataFusionError> {
         let mut with = query.with.take();
@@ -359,43 +294,4 @@ impl VisitorMut for Rewriter<'_> {
 
 fn is_plain(relation: &TableFactor) -> bool {
     matches!(relation, TableFactor::Table { args: None, .. })
-}
-
-fn refuse_version(relation: &TableFactor) -> Result<()> {
-    if version_of(relation)?.is_some() || matches!(relation, TableFactor::Table { version: Some(_), .. }) {
-        return not_impl_err!("an earlier version of a table can be read, but not changed");
-    }
-    Ok(())
-}
-
-/// A FROM clause, flattened.
-#[derive(Default)]
-struct From<'a> {
-    /// Each item, with the columns that it is joined USING.
-    relations: Vec<(&'a mut TableFactor, Vec<Ident>)>,
-    conditions: Vec<&'a Expr>,
-    is_natural: bool,
-}
-
-impl<'a> From<'a> {
-    fn add(&mut self, tables: &'a mut TableWithJoins) {
-        self.add_relation(&mut tables.relation, Vec::new());
-        for join in &mut tables.joins {
-            let mut merged = Vec::new();
-            match join_constraint(&join.join_operator) {
-                Some(JoinConstraint::On(condition)) => self.conditions.push(condition),
-                Some(JoinConstraint::Natural) => self.is_natural = true,
-                Some(JoinConstraint::Using(names)) => merged.extend(names.iter().filter_map(last_part).cloned()),
-                _ => {}
-            }
-            self.add_relation(&mut join.relation, merged);
-        }
-    }
-
-    fn add_relation(&mut self, relation: &'a mut TableFactor, merged: Vec<Ident>) {
-        match relation {
-            TableFactor::NestedJoin { table_with_joins, .. } => self.add(table_with_joins),
-            relation => self.relations.push((relation, merged)),
-        }
-    }
 }
