@@ -50,7 +50,8 @@ mod table;
 mod text;
 mod vector;
 
-pub use codec::Counter;
+#[cfg(feature = "sql")]
+use codec::SearchStats;
 pub use error::{Error, Result};
 pub use format::Definition;
 #[cfg(feature = "import")]
@@ -62,8 +63,7 @@ pub use sql::{Answer, SuperfileContext, SuperfileProvider, bm25_match, knn, regi
 pub use storage::{Cache, Location};
 pub use table::{
     Change, Changed, Comparison, Condition, DEFAULT_RETENTION, FileInfo, Hit, KnnBatch, Literal, Operation, Optimized,
-    PinOptions, Problem, Residency, RowAddress, RowFilter, Search, SearchStats, Snapshot, Space, Table, Vacuumed,
-    VersionInfo,
+    PinOptions, Problem, Residency, RowAddress, RowFilter, Search, Snapshot, Space, Table, Vacuumed, VersionInfo,
 };
 pub use text::{Mode, TextSettings};
 pub use vector::{Metric, VectorSettings};

@@ -12,7 +12,9 @@ pub(crate) use bitmap::Bitmap;
 pub(crate) use bytes::{ByteReader, put_varint};
 pub(crate) use checksum::checksum;
 pub(crate) use source::{BuiltIndex, Region, Source};
-pub use stats::{Counter, SearchStats};
+#[cfg(feature = "sql")]
+pub(crate) use stats::Counter;
+pub(crate) use stats::SearchStats;
 pub(crate) use top_k::TopK;
 pub use top_k::{Hit, RowAddress};
 

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::load::convert_or_null;
 use super::{DataFile, RowAddress, Snapshot};
-use crate::format::{KeyKind, Keys};
+use crate::format::{Column, KeyKind, Keys};
 use crate::{Error, Result};
 
 /// How many files are searched at once.
@@ -23,6 +23,13 @@ impl Snapshot {
         self.fetch(&found.into_iter().map(|(address, _)| address).collect::<Vec<_>>(), columns).await
     }
 
+    pub(super) fn key_columns(&self, key: KeyKind) -> Vec<&Column> {
+        match key {
+            KeyKind::RowId => vec![self.definition().row_id_column()],
+            KeyKind::Primary => self.definition().primary_key_columns(),
+        }
+    }
+
     /// The live rows with these values of `_id` (one array) or of the primary key (an array for
     /// each column), ascending. A value that is NULL, or that the key's type cannot hold, matches nothing.
     pub(crate) async fn find_keys(&self, kind: KeyKind, values: &[ArrayRef]) -> Result<Vec<RowAddress>> {
@@ -33,10 +40,7 @@ impl Snapshot {
 
     /// Like [`Self::find_keys`], with the place among `values` of each key that a row has.
     pub(crate) async fn locate_keys(&self, kind: KeyKind, values: &[ArrayRef]) -> Result<Vec<(RowAddress, usize)>> {
-        let columns = match kind {
-            KeyKind::RowId => vec![self.definition().row_id_column()],
-            KeyKind::Primary => self.definition().primary_key_columns(),
-        };
+        let columns = self.key_columns(kind);
         if columns.is_empty() {
             return Err(Error::invalid("the table has no primary key"));
         }

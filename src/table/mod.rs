@@ -51,7 +51,8 @@ use yielding::yield_before;
 pub(crate) use yielding::yielding;
 
 use crate::Result;
-pub use crate::codec::{Hit, RowAddress, SearchStats};
+pub(crate) use crate::codec::SearchStats;
+pub use crate::codec::{Hit, RowAddress};
 pub(crate) use crate::format::KeyKind;
 pub use crate::manifest::Operation;
 use crate::storage::Store;

@@ -11,7 +11,7 @@ use foldhash::HashSet;
 
 use super::{KeyKind, RowAddress, SearchStats, Snapshot};
 use crate::codec::Bitmap;
-use crate::format::{Column, ColumnRanges};
+use crate::format::ColumnRanges;
 use crate::manifest::{FileEntry, FileId};
 use crate::{Error, Result};
 
@@ -19,13 +19,6 @@ use crate::{Error, Result};
 const KEY_BATCH: u32 = 1 << 16;
 
 impl Snapshot {
-    fn key_columns(&self, key: KeyKind) -> Vec<&Column> {
-        match key {
-            KeyKind::RowId => vec![self.definition().row_id_column()],
-            KeyKind::Primary => self.definition().primary_key_columns(),
-        }
-    }
-
     async fn keys(&self, key: KeyKind, rows: &[RowAddress]) -> Result<Vec<ArrayRef>> {
         self.fetch_columns(rows, &self.key_columns(key), &SearchStats::default()).await
     }

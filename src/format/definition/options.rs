@@ -117,7 +117,7 @@ fn with_settings(column: &Column) -> String {
         settings.extend((*b != default.b).then(|| format!("b={b}")));
     }
     if let Some(vector) = column.vector_settings().filter(|&vector| *vector != VectorSettings::default()) {
-        settings.push(format!("metric={:?}", vector.metric).to_lowercase());
+        settings.push(vector.to_string());
     }
     if settings.is_empty() { quoted_name(column) } else { format!("{}({})", quoted_name(column), settings.join(", ")) }
 }

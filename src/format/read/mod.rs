@@ -16,8 +16,8 @@ use crate::codec::Source;
 use crate::{Error, Result};
 
 impl Directory {
-    /// Wants the bytes that `read` would decode.
-    pub(crate) fn want(&self, source: &dyn Source, column: &Column, rows: &Rows<'_>) {
+    /// Wants the bytes that `read_columns` would decode.
+    pub(super) fn want(&self, source: &dyn Source, column: &Column, rows: &Rows<'_>) {
         let Some(pages) = self.column(column.id) else { return };
         let slots = Slots::of(&pages.layout, column);
         for leaf in &pages.leaves {
@@ -36,13 +36,13 @@ impl Directory {
         }
     }
 
-    /// The column's values, as its type in the table. All NULL if the file predates the column.
-    pub(crate) fn read(&self, source: &dyn Source, column: &Column, rows: &Rows<'_>) -> Result<ArrayRef> {
-        self.fetch(source, &[column], rows)?;
-        self.decode(source, column, rows)
+    #[cfg(test)]
+    pub(super) fn read(&self, source: &dyn Source, column: &Column, rows: &Rows<'_>) -> Result<ArrayRef> {
+        Ok(self.read_columns(source, &[column], rows)?.remove(0))
     }
 
-    /// [`Self::read`] for several columns, which a remote source fetches in one round.
+    /// Each column's values, as its type in the table: all NULL if the file predates it. A remote source
+    /// fetches them in one round.
     pub(crate) fn read_columns(
         &self,
         source: &dyn Source,

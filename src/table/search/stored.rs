@@ -31,19 +31,7 @@ pub(in crate::table) async fn read(
     rows: &Rows<'_>,
     stats: &SearchStats,
 ) -> Result<Vec<ArrayRef>> {
-    let open = file.open().await?;
-    let (directory, mut view) = (open.directory(), open.view());
-    let arrays = view
-        .run(|source| {
-            if source.is_remote() {
-                columns.iter().for_each(|column| directory.want(source, column, rows));
-                source.ready()?;
-            }
-            columns.iter().map(|column| directory.read(source, column, rows)).collect()
-        })
-        .await;
-    stats.page_bytes_read.add(view.bytes_read());
-    arrays
+    file.read_columns(&columns.iter().collect::<Vec<_>>(), rows, stats).await
 }
 
 /// Does `work` for each run that has any of `within`, and returns the results in order.

@@ -14,12 +14,9 @@ pub(crate) use statistics::SearchState;
 pub(super) use statistics::{FoundTerms, TextStatistics};
 pub(super) use update::TermUpdate;
 
-use crate::format::{Column, Definition, IndexSettings};
+use crate::format::{Column, Definition};
 use crate::text::TextSettings;
 
 fn text_columns(definition: &Definition) -> impl Iterator<Item = (&Column, &TextSettings)> {
-    definition.columns().iter().filter_map(|column| match &column.index {
-        Some(IndexSettings::Text(settings)) => Some((column, settings)),
-        _ => None,
-    })
+    definition.columns().iter().filter_map(|column| Some((column, column.text_settings()?)))
 }

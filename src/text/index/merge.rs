@@ -4,8 +4,9 @@ use super::build::assemble;
 use super::chunk::POSITION_LIMIT;
 use super::docs::RowShape;
 use super::postings::{Occurrence, PieceEncoder};
-use super::term_merger::MergedTerm;
-use super::{Batch, DocOrder, Occurrences, Positions, Postings, TermInfo, TermMerger, TextIndex, TextTotals};
+use super::{
+    Batch, DocOrder, MergedTerm, Occurrences, Positions, Postings, TermInfo, TermMerger, TextIndex, TextTotals,
+};
 use crate::codec::{BuiltIndex, Region};
 use crate::text::TextSettings;
 use crate::{Error, Result};
