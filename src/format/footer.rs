@@ -1,6 +1,7 @@
 //! The `superfile.` keys of the Parquet footer, which make a file whole by itself.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -50,7 +51,7 @@ struct IndexRegion {
     head: Piece,
 }
 
-type Summaries = (Vec<ColumnSummary>, Vec<TextTotals>, Vec<VectorSummary>);
+type Summaries = (Arc<[ColumnSummary]>, Vec<TextTotals>, Vec<VectorSummary>);
 
 /// The keys for a file's footer. `meta` lacks the size and the tail, which [`seal`] fills in.
 pub(super) fn footer_keys(definition: &Definition, meta: &FileMeta) -> Result<Vec<KeyValue>> {

@@ -1,6 +1,7 @@
 //! What is known of a superfile without opening it, and how large one may grow.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -59,18 +60,25 @@ pub(crate) struct FileMeta {
     pub(crate) text: Vec<IndexMeta<TextTotals>>,
     pub(crate) vectors: Vec<IndexMeta<VectorSummary>>,
     pub(super) analyzer_version: u32,
-    pub(super) columns: Vec<ColumnSummary>,
+    /// In the order of [`Definition::stored_columns`]. Shared, since every commit copies each file's entry.
+    pub(super) columns: Arc<[ColumnSummary]>,
 }
 
 impl FileMeta {
     /// `None` if the file predates the column.
     pub(super) fn column(&self, field: FieldId) -> Option<&ColumnSummary> {
-        self.columns.iter().find(|column| column.field == field)
+        self.columns.binary_search_by_key(&field.rank(), |column| column.field.rank()).ok().map(|at| &self.columns[at])
     }
 
     /// The size of a column's values in memory; 0 if the file predates it.
     pub(crate) fn column_bytes(&self, field: FieldId) -> u64 {
         self.column(field).map_or(0, |column| column.bytes)
+    }
+
+    /// About the memory that reading a row takes, as stored or as decoded: at least 1.
+    pub(crate) fn row_bytes(&self) -> u64 {
+        let decoded: u64 = self.columns.iter().map(|column| column.bytes).fold(0, u64::saturating_add);
+        (self.size.max(decoded) / u64::from(self.rows.max(1))).max(1)
     }
 
     /// Fails if the file's text indexes hold the terms of another analyzer than this build's.

@@ -90,9 +90,7 @@ impl Added {
         let columns: Vec<_> = files.definition().stored_columns().collect();
         let schema =
             std::sync::Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect::<Vec<_>>()));
-        let rows_in_batch = |file: &FileEntry| {
-            (u64::from(file.meta.rows) * REWRITE_BATCH_BYTES / file.meta.size.max(1)).min(8192) as u32
-        };
+        let rows_in_batch = |file: &FileEntry| (REWRITE_BATCH_BYTES / file.meta.row_bytes()).min(8192) as u32;
         let (files, columns, schema) = (&files, &columns, &schema);
         let rows = futures::stream::iter(files.spans(rows_in_batch)).map(Ok).and_then(move |(file, span)| async move {
             let arrays = files.fetch_columns(&addresses(file, span), columns, &SearchStats::default()).await?;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int32Array, RecordBatch, UInt32Array};
 use arrow::compute::{cast, take_record_batch};
 use arrow::datatypes::{DataType, Int64Type};
-use datafusion_superfile::{Condition, RowAddress, Search, Table};
+use datafusion_superfile::{Condition, RowAddress, RowFilter, Search, Table};
 use tempfile::TempDir;
 
 use crate::load::{append, batch, best, ids, scan, table_like, texts};
@@ -82,4 +82,27 @@ async fn primary_keys_match_by_value_whatever_their_type() {
     let (_directory, table, _) = three_files(&[("primary_key", "kind, name")]).await;
     let values = vec![texts(["kind 0", "kind 1", "kind 9"]), texts(["name 7", "name 7", "name 300"])];
     assert_eq!(found(&table, &["kind", "name"], values).await, [1, 900]);
+}
+
+#[tokio::test]
+async fn a_filter_reads_rows_that_compress_well_in_bounded_runs() {
+    #[derive(Debug)]
+    struct IsSmallRun([String; 1]);
+
+    impl RowFilter for IsSmallRun {
+        fn columns(&self) -> &[String] {
+            &self.0
+        }
+
+        fn evaluate(&self, rows: &RecordBatch) -> datafusion_superfile::Result<BooleanArray> {
+            Ok(vec![rows.column(0).as_string::<i32>().value_data().len() <= 32 << 20; rows.num_rows()].into())
+        }
+    }
+
+    // 48 MB, which take a few KB as a dictionary.
+    let rows = batch([("page", texts((0..6000).map(|_| "x".repeat(8000))))]);
+    let (_directory, table) = table_like(&rows, &[]).await;
+    append(&table, &rows).await.unwrap();
+    let search = Condition::Filter(Arc::new(IsSmallRun(["page".into()]))).into();
+    assert_eq!(table.last_snapshot().count(&search).await.unwrap(), 6000);
 }

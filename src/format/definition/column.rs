@@ -17,6 +17,12 @@ pub(crate) struct FieldId(pub(crate) u32);
 impl FieldId {
     /// Our `_id` column, an Int64.
     pub(crate) const ROW_ID: Self = Self(0);
+
+    /// Ascends over the columns of a table or a file, where the row id comes last.
+    #[inline]
+    pub(in crate::format) fn rank(self) -> u32 {
+        self.0.wrapping_sub(1)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

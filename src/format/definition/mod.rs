@@ -30,6 +30,7 @@ pub struct Definition(Arc<Resolved>);
 /// What a definition is made of.
 #[derive(Clone, Debug, PartialEq)]
 struct Parts {
+    /// Ascending by id.
     columns: Vec<Column>,
     primary_key: Vec<FieldId>,
     cluster_by: Option<FieldId>,
@@ -187,7 +188,10 @@ impl Definition {
 
     /// A user column or the row id; `None` once it has been dropped.
     pub(crate) fn column_by_id(&self, id: FieldId) -> Option<&Column> {
-        self.stored_columns().find(|column| column.id == id)
+        match self.columns().binary_search_by_key(&id, |column| column.id) {
+            Ok(at) => Some(&self.columns()[at]),
+            Err(_) => (id == FieldId::ROW_ID).then(|| self.row_id_column()),
+        }
     }
 
     pub(crate) fn primary_key(&self) -> &[FieldId] {

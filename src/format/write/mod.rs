@@ -230,7 +230,8 @@ impl FileWriter {
         let mut put_body = |writer: &mut Self, parts: Vec<Vec<u8>>| {
             writer.put(parts, std::mem::replace(&mut alignment, BODY_ALIGNMENT), output)
         };
-        let (mut stored_columns, mut text_heads, mut vector_heads) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut stored_columns, mut summaries) = (Vec::new(), Vec::new());
+        let (mut text_heads, mut vector_heads) = (Vec::new(), Vec::new());
         for (column, state) in definition.stored_columns().zip(std::mem::take(&mut self.columns)) {
             let ColumnState { mut stored, summary, index } = state;
             let (field, head) = (column.id, Piece::default());
@@ -254,8 +255,9 @@ impl FileWriter {
                 text_heads.push(index.head);
             }
             stored_columns.push(stored);
-            meta.columns.push(summary);
+            summaries.push(summary);
         }
+        meta.columns = summaries.into();
 
         let (row_id_codes, key_codes) =
             (std::mem::take(&mut self.row_id_codes), std::mem::take(&mut self.primary_key_codes));

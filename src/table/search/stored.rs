@@ -20,8 +20,8 @@ const CONCURRENT_RUNS: usize = 16;
 /// Cuts a file's rows into runs that start at multiples of 64, where rows are small enough for that.
 pub(in crate::table) fn runs_of(file: &DataFile) -> impl Iterator<Item = Range<u32>> + use<> {
     let meta = &file.entry().meta;
-    let (rows, row_bytes) = (meta.rows, meta.size / u64::from(meta.rows.max(1)));
-    let step = 1 << (RUN_BYTES / row_bytes.max(1)).clamp(1, MAX_RUN_ROWS).ilog2();
+    let (rows, row_bytes) = (meta.rows, meta.row_bytes());
+    let step = 1 << (RUN_BYTES / row_bytes).clamp(1, MAX_RUN_ROWS).ilog2();
     (0..rows).step_by(step).map(move |start| start..rows.min(start + step as u32))
 }
 
