@@ -264,10 +264,10 @@ impl Directory {
         self.columns.binary_search_by_key(&field, |column| column.field).ok().map(|at| &self.columns[at])
     }
 
-    pub(super) fn key_index(&self, kind: KeyKind) -> Option<&KeyIndex> {
+    pub(crate) fn key_index(&self, kind: KeyKind) -> Result<&KeyIndex> {
         match kind {
-            KeyKind::RowId => Some(&self.row_ids),
-            KeyKind::Primary => self.primary_key.as_ref(),
+            KeyKind::RowId => Ok(&self.row_ids),
+            KeyKind::Primary => self.primary_key.as_ref().ok_or_else(|| Error::corrupt("it has no primary key index")),
         }
     }
 }

@@ -11,7 +11,7 @@
 //! Ids in loading order are a run or a few, which the directory holds itself. Otherwise it holds
 //! the first code of each block, and a lookup reads one block.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use arrow::array::ArrayRef;
 use rayon::slice::ParallelSliceMut;
@@ -64,7 +64,7 @@ impl KeyValues {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct KeyIndex {
+pub(crate) struct KeyIndex {
     /// The first code of each block, and where the block ends.
     fences: Vec<(u64, u32)>,
     blocks: Blocks,
@@ -74,6 +74,27 @@ pub(super) struct KeyIndex {
 enum Blocks {
     Inline(Vec<u8>),
     At(u64),
+}
+
+/// The rows from `row` to `row + more`, whose codes rise by one from `code`.
+#[derive(Clone, Copy)]
+pub(crate) struct KeyRun {
+    pub(crate) code: u64,
+    pub(crate) row: u32,
+    pub(crate) more: u32,
+}
+
+impl KeyRun {
+    /// The run after one whose code is `before`, in a file of `rows`.
+    #[inline]
+    fn read(block: &mut ByteReader<'_>, before: u64, rows: u32) -> Result<Self> {
+        let (code, marked_row) = (before.checked_add(block.varint()?), block.varint32()?);
+        let (row, more) = (marked_row / 2, if marked_row % 2 == 1 { block.varint32()? } else { 0 });
+        match code {
+            Some(code) if row.saturating_add(more) < rows => Ok(Self { code, row, more }),
+            _ => Err(Error::corrupt("a key index is malformed")),
+        }
+    }
 }
 
 impl KeyIndex {
@@ -99,45 +120,72 @@ impl KeyIndex {
         size_of_val(&self.fences[..]) + if let Blocks::Inline(bytes) = &self.blocks { bytes.len() } else { 0 }
     }
 
+    /// What the blocks are read from, given their file.
+    fn source<'a>(&'a self, file: &'a dyn Source) -> &'a dyn Source {
+        if let Blocks::Inline(bytes) = &self.blocks { bytes } else { file }
+    }
+
+    /// A block's first code and its bytes.
+    #[inline]
+    fn block(&self, block: usize) -> Option<(u64, Range<u64>)> {
+        let base = if let Blocks::At(offset) = self.blocks { offset } else { 0 };
+        let (first, end) = *self.fences.get(block)?;
+        let start = block.checked_sub(1).map_or(0, |before| self.fences[before].1);
+        Some((first, base.saturating_add(start.into())..base.saturating_add(end.into())))
+    }
+
+    /// The first code of each block, ascending.
+    pub(crate) fn first_codes(&self) -> impl Iterator<Item = u64> {
+        self.fences.iter().map(|&(first, _)| first)
+    }
+
+    /// Every run of the blocks that may hold any of `codes`, in order. The file has `rows`.
+    pub(crate) fn runs(&self, file: &dyn Source, codes: RangeInclusive<u64>, rows: u32) -> Result<Vec<KeyRun>> {
+        let start = self.fences.partition_point(|(first, _)| first < codes.start()).saturating_sub(1);
+        let blocks = || (start..).map_while(|block| self.block(block)).take_while(|(first, _)| first <= codes.end());
+        let (source, mut runs) = (self.source(file), Vec::new());
+        blocks().for_each(|(_, bytes)| source.want(bytes));
+        source.ready()?;
+        for (mut before, bytes) in blocks() {
+            let mut reader = ByteReader::new(source.read(bytes)?);
+            while !reader.rest().is_empty() {
+                let run = KeyRun::read(&mut reader, before, rows)?;
+                before = run.code;
+                runs.push(run);
+            }
+        }
+        Ok(runs)
+    }
+
     /// Each block that may hold some of the ascending `codes`: its first code, its bytes, and those codes.
     fn blocks_of<'a>(&self, mut codes: &'a [u64]) -> impl Iterator<Item = (u64, Range<u64>, &'a [u64])> {
-        let base = if let Blocks::At(offset) = self.blocks { offset } else { 0 };
         let mut block = 0;
         std::iter::from_fn(move || {
             let least = *codes.first()?;
             // A repeated key can end one block and start the next.
             block = block.max(self.fences.partition_point(|&(first, _)| first < least).saturating_sub(1));
-            let (first, end) = *self.fences.get(block)?;
-            let start = block.checked_sub(1).map_or(0, |before| self.fences[before].1);
+            let (first, bytes) = self.block(block)?;
             block += 1;
             let next = self.fences.get(block).map(|&(first, _)| first);
             let here = &codes[..codes.partition_point(|&code| next.is_none_or(|next| code <= next))];
             codes = &codes[codes.partition_point(|&code| next.is_none_or(|next| code < next))..];
-            Some((first, base.saturating_add(start.into())..base.saturating_add(end.into()), here))
+            Some((first, bytes, here))
         })
     }
 
     /// Every `(row, code)` with one of the ascending, distinct `codes`, in no order.
     fn find(&self, source: &dyn Source, codes: &[u64], rows: u32) -> Result<Vec<(u32, u64)>> {
-        let source = match &self.blocks {
-            Blocks::Inline(bytes) => bytes,
-            Blocks::At(_) => source,
-        };
+        let source = self.source(source);
         if source.is_remote() {
             self.blocks_of(codes).for_each(|(_, bytes, _)| source.want(bytes));
             source.ready()?;
         }
-        let malformed = || Error::corrupt("a key index is malformed");
         let mut found = Vec::new();
         for (mut first, bytes, mut codes) in self.blocks_of(codes) {
             let mut reader = ByteReader::new(source.read(bytes)?);
             while !reader.rest().is_empty() && !codes.is_empty() {
-                first = first.checked_add(reader.varint()?).ok_or_else(malformed)?;
-                let marked_row = reader.varint32()?;
-                let (row, more) = (marked_row / 2, if marked_row % 2 == 1 { reader.varint32()? } else { 0 });
-                if row.saturating_add(more) >= rows {
-                    return Err(malformed());
-                }
+                let KeyRun { code, row, more } = KeyRun::read(&mut reader, first, rows)?;
+                first = code;
                 while codes.first().is_some_and(|&code| code < first) {
                     codes = &codes[1..];
                 }
@@ -220,7 +268,7 @@ impl<'a> Keys<'a> {
     /// Each row of the file that has one of the keys, with that key's place among the values,
     /// ascending. Deleted rows are among them, and a key given twice is found twice.
     pub(crate) fn find(&self, directory: &Directory, source: &dyn Source) -> Result<Vec<(u32, usize)>> {
-        let index = directory.key_index(self.kind).ok_or_else(|| Error::corrupt("it has no primary key index"))?;
+        let index = directory.key_index(self.kind)?;
         let mut candidates = index.find(source, &self.codes, directory.rows())?;
         candidates.sort_unstable();
         candidates.dedup_by_key(|(row, _)| *row);

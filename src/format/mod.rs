@@ -28,7 +28,7 @@ pub(crate) use definition::{Column, FieldId, IndexSettings, is_added_field, is_r
 pub(crate) use definition::{is_same_name, only_name_like};
 pub(crate) use directory::{Directory, Rows};
 pub(crate) use footer::{TAIL_GUESS, Tail, open_tail, parquet_metadata};
-pub(crate) use key_index::{KeyKind, Keys};
+pub(crate) use key_index::{KeyKind, KeyRun, Keys};
 pub(crate) use meta::{FileLimits, FileMeta, IndexMeta, Piece};
 pub(crate) use ordered::OrderedValues;
 pub(crate) use ranges::ColumnRanges;

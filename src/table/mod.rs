@@ -13,6 +13,7 @@ mod keys;
 mod load;
 mod rewrite;
 mod search;
+mod shared_codes;
 mod snapshot;
 mod space;
 mod terms;

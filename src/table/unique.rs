@@ -9,6 +9,7 @@ use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
 use foldhash::HashSet;
 
+use super::shared_codes::rows_with_shared_codes;
 use super::{KeyKind, RowAddress, SearchStats, Snapshot};
 use crate::codec::Bitmap;
 use crate::format::ColumnRanges;
@@ -17,6 +18,8 @@ use crate::{Error, Result};
 
 /// How many keys are looked up at once.
 const KEY_BATCH: u32 = 1 << 16;
+/// Merging the key indexes of two sides beats looking one up in the other unless that is this many times as large.
+const MERGE_RATIO: u64 = 8;
 
 impl Snapshot {
     async fn keys(&self, key: KeyKind, rows: &[RowAddress]) -> Result<Vec<ArrayRef>> {
@@ -58,9 +61,17 @@ impl Snapshot {
     ///
     /// Goes backwards, so that each key is looked up once, for its last row, however often it occurs.
     pub(super) async fn repeated_keys(&self, key: KeyKind, all: bool) -> Result<Vec<RowAddress>> {
+        if self.rows() <= 1 {
+            return Ok(Vec::new());
+        }
+        let suspects = rows_with_shared_codes(self.files(), key).await?;
         let mut repeated: Vec<_> = self.manifest().files.iter().map(|file| Bitmap::empty(file.meta.rows)).collect();
-        for (file, span) in self.spans(|_| KEY_BATCH).into_iter().rev().filter(|_| self.rows() > 1) {
-            let rows = addresses(file, span.filter(|&row| !repeated[file as usize].contains(row)));
+        for (file, span) in self.spans(|_| KEY_BATCH).into_iter().rev() {
+            let rows = suspects[file as usize].iter_in(span).filter(|&row| !repeated[file as usize].contains(row));
+            let rows = addresses(file, rows);
+            if rows.is_empty() {
+                continue;
+            }
             let keys = self.keys(key, &rows).await?;
             let last = last_occurrences(&keys)?;
             let holders = self.locate_keys(key, &take_arrays(&keys, &last, None)?).await?;
@@ -145,9 +156,15 @@ impl Clashes {
             let old = base.with_files(base.definition().clone(), unchecked);
             // Reads the keys of the smaller side, and looks them up in the larger.
             let (small, large) = if added.rows() <= old.rows() { (added, &old) } else { (&old, added) };
+            let suspects = match small.rows() > u64::from(KEY_BATCH).max(large.rows() / MERGE_RATIO) {
+                true => Some(rows_with_shared_codes(&[small.files(), large.files()].concat(), key).await?),
+                false => None,
+            };
             let mut found = Vec::new();
             for (file, span) in small.spans(|_| KEY_BATCH) {
-                found.extend(small.rows_in(large, key, &small.only_live(addresses(file, span)).await?).await?);
+                let rows = span.filter(|&row| suspects.as_ref().is_none_or(|rows| rows[file as usize].contains(row)));
+                let rows = small.only_live(addresses(file, rows)).await?;
+                found.extend(small.rows_in(large, key, &rows).await?);
             }
             if std::ptr::eq(large, added) {
                 found = added.rows_in(&old, key, &in_order(found)).await?;

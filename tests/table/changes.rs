@@ -132,6 +132,36 @@ async fn hot_keys_cost_no_more_than_others_and_equal_floats_are_one_key() {
 }
 
 #[tokio::test]
+async fn repeats_are_found_among_many_unordered_keys_in_many_files() {
+    let scattered = |numbers: std::ops::Range<i64>| numbers.map(|n| n * 7919 % 1_000_003).collect::<Vec<_>>();
+    let rows = |keys: &[i64]| {
+        stream_of(RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(keys.to_vec())) as ArrayRef)]).unwrap())
+    };
+    let schema = arrow::datatypes::Schema::new(vec![Field::new("id", DataType::Int64, false)]);
+    let definition = Definition::new(&schema).unwrap().with_primary_key(&["id"]).unwrap();
+    let site = Site::remote();
+    let table = Table::create(site.location(), definition).await.unwrap();
+    let table = table.with_target_file_bytes(400_000).with_auto_compact(false);
+
+    // Some keys from all over the range again, and one from the middle of a run.
+    let (first, run) = (scattered(0..160_000), Vec::from_iter(2_000_000..2_000_100));
+    let load = [&first[..], &run, &scattered(500..700), &[2_000_050]].concat();
+    assert_fails(table.append(rows(&load)).await, &["occurs twice"]);
+    table.upsert(rows(&load)).await.unwrap();
+    assert_eq!(table.last_snapshot().rows(), 160_100);
+    assert!(table.last_snapshot().data_files().len() > 2);
+
+    let second = [&scattered(159_700..230_000)[..], &[2_000_099]].concat();
+    assert_fails(table.append(rows(&second)).await, &["is in the table already"]);
+    table.upsert(rows(&second)).await.unwrap();
+    let mut found = integers(scan(&table.last_snapshot(), &["id"]).await.unwrap().column(0));
+    let mut expected = [scattered(0..230_000), run].concat();
+    found.sort_unstable();
+    expected.sort_unstable();
+    assert!(found == expected);
+}
+
+#[tokio::test]
 async fn row_ids_last_through_updates_and_compaction() {
     let site = Site::local();
     let table = site.create(&TREE_FILES).await;
