@@ -76,6 +76,22 @@ async fn scores_count_live_rows_only_before_and_after_compaction() {
 }
 
 #[tokio::test]
+async fn a_stemmed_prefix_or_fuzzy_word_scores_as_its_best_inflection() {
+    for site in Site::both() {
+        let stemmed = definition().with_option("text", "body(stemmer=english)").unwrap();
+        let table = Table::create(site.location(), stemmed).await.unwrap();
+        table.append(docs(&[(1, "running run run run"), (2, "oak")])).await.unwrap();
+        table.append(docs(&[(3, "run runs elm fir"), (4, "running elm fir ash"), (5, "elm")])).await.unwrap();
+        let expected = ranking(&table, "running").await;
+        assert_eq!(Vec::from_iter(expected.iter().map(|hit| hit.0)), [1, 3, 4]);
+        for mode in [Mode::Prefix, Mode::Fuzzy] {
+            let search = Search::text("body", "running", mode);
+            assert_eq!(ranking_at(&table.last_snapshot(), &search, 10).await.unwrap(), expected, "{mode}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn keys_stay_unique_and_the_last_upsert_wins() {
     for site in Site::both() {
         let table = site.create(&[&TREES]).await;

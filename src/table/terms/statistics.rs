@@ -128,7 +128,10 @@ impl TextStatistics {
             for (source, view) in sources.iter().zip(&views) {
                 let (dictionary, body) = (source.dictionary(), Region::new(view, source.body()));
                 plan.terms().iter().for_each(|term| dictionary.want(body, term.as_bytes()));
-                plan.patterns().for_each(|pattern| dictionary.want_prefix(body, fixed_prefix(pattern)));
+                for (pattern, stems) in plan.patterns() {
+                    dictionary.want_prefix(body, fixed_prefix(pattern));
+                    stems.iter().for_each(|stem| dictionary.want(body, stem.as_bytes()));
+                }
             }
             try_join_all(views.iter_mut().map(View::load).collect::<Vec<_>>()).await?;
         }
@@ -187,15 +190,15 @@ fn find<'a>(plan: &TextPlan, lookups: impl Iterator<Item = Lookup<'a>> + Clone) 
     for lookup in lookups.clone() {
         lookup.find_terms(plan.terms(), &mut found).map_err(|error| error.in_file(lookup.view.name()))?;
     }
-    for pattern in plan.patterns() {
+    for (pattern, stems) in plan.patterns() {
         let (prefix, lookups) = (fixed_prefix(pattern), lookups.clone());
         match pattern {
             Pattern::Prefix(text) => {
-                expand(lookups, prefix, fst::automaton::Str::new(text).starts_with(), |_| 0, &mut found)?
+                expand(lookups, prefix, fst::automaton::Str::new(text).starts_with(), stems, |_| 0, &mut found)?
             }
             Pattern::Fuzzy { word, edits } => {
                 let automaton = fuzzy_automaton(word, *edits);
-                expand(lookups, prefix, &automaton, |term| automaton.edits(term).unwrap_or(*edits), &mut found)?;
+                expand(lookups, prefix, &automaton, stems, |term| automaton.edits(term).unwrap_or(*edits), &mut found)?;
             }
         }
     }
@@ -203,26 +206,35 @@ fn find<'a>(plan: &TextPlan, lookups: impl Iterator<Item = Lookup<'a>> + Clone) 
     Ok(found)
 }
 
-/// Gives a slot to every term that `automaton` accepts, however many there are.
+/// Gives a slot to every term that `automaton` accepts, however many there are, and to `stems`, which take no edit.
 fn expand<'a>(
     lookups: impl Iterator<Item = Lookup<'a>>,
     prefix: &[u8],
     automaton: impl Automaton,
+    stems: &[String],
     edits_to: impl Fn(&[u8]) -> u8,
     found: &mut FoundTerms,
 ) -> Result<()> {
     let (mut slots, mut edits) = (HashMap::<SmallVec<[u8; 24]>, u32>::default(), Vec::new());
     for lookup in lookups {
-        let body = Region::new(lookup.view, lookup.source.body());
-        let searched = lookup.source.dictionary().search(body, prefix, &automaton, |term, record| {
+        let (dictionary, body) = (lookup.source.dictionary(), Region::new(lookup.view, lookup.source.body()));
+        let mut add = |term: &[u8], record: Record<'_>, is_stem: bool| {
             let slot = *slots.entry(SmallVec::from_slice(term)).or_insert_with(|| {
-                edits.push(edits_to(term));
+                edits.push(if is_stem { 0 } else { edits_to(term) });
                 found.rows.push(0);
                 found.rows.len() as u32 - 1
             });
             lookup.add(record, slot, found)
-        });
-        searched.map_err(|error| error.in_file(lookup.view.name()))?;
+        };
+        let mut search = || {
+            for stem in stems.iter().map(String::as_bytes) {
+                dictionary.get(body, stem)?.map_or(Ok(()), |record| add(stem, record, true))?;
+            }
+            dictionary.search(body, prefix, &automaton, |term, record| {
+                if stems.iter().any(|stem| stem.as_bytes() == term) { Ok(()) } else { add(term, record, false) }
+            })
+        };
+        search().map_err(|error| error.in_file(lookup.view.name()))?;
     }
     found.edits.push(edits);
     Ok(())

@@ -28,6 +28,12 @@ impl Unit {
         self.symbol.as_ref().or(self.written.as_ref()).unwrap_or(&self.term)
     }
 
+    /// The terms that stand for this word's other inflections, if stemming changed it.
+    fn stems(&self) -> Vec<String> {
+        let is_stemmed = self.symbol.is_none() && (self.written.is_some() || self.accented_stem.is_some());
+        [&self.term].into_iter().chain(&self.accented_stem).filter(|_| is_stemmed).cloned().collect()
+    }
+
     /// The rows that have this word, under either of its stems.
     fn query(&self) -> Query {
         match (&self.symbol, &self.accented_stem) {
@@ -150,10 +156,10 @@ fn completions(units: &[Unit]) -> Result<Query> {
             terms
         }
     };
-    let completion = match terms.len() {
-        1 => Query::Expansion { pattern: Pattern::Prefix(terms.remove(0).0), boost: 1.0 },
-        _ => Query::PrefixPhrase { terms, boost: 1.0 },
-    };
+    if terms.len() == 1 {
+        return Ok(Query::Expansion { pattern: Pattern::Prefix(terms.remove(0).0), stems: last.stems(), boost: 1.0 });
+    }
+    let completion = Query::PrefixPhrase { terms, boost: 1.0 };
     // If the word is complete, the prefix alone would miss its other inflections, or a stop word.
     let finds_less = last.written.is_some() || last.accented_stem.is_some() || !last.is_indexed();
     Ok(if finds_less { completion.or_else(run(units, 0)?) } else { completion })
@@ -187,9 +193,7 @@ pub(super) fn fuzzy_words(analyzer: &Analyzer, text: &str, edits: Option<u8>) ->
         if edits == 0 || length > MAX_FUZZY_CHARS || !is_spelled {
             return unit.query();
         }
-        let typos = Query::Expansion { pattern: Pattern::Fuzzy { word: word.to_owned(), edits }, boost: 1.0 };
-        let is_stemmed = unit.written.is_some() || unit.accented_stem.is_some();
-        if is_stemmed { typos.or_else(unit.query()) } else { typos }
+        Query::Expansion { pattern: Pattern::Fuzzy { word: word.to_owned(), edits }, stems: unit.stems(), boost: 1.0 }
     })
 }
 

@@ -26,9 +26,10 @@ pub(crate) enum Query {
         terms: Vec<(String, u32)>,
         boost: f32,
     },
-    /// Any term that the pattern accepts; scores as the row's best one.
+    /// Any term that the pattern accepts, or one of the typed word's `stems`; scores as the row's best one.
     Expansion {
         pattern: Pattern,
+        stems: Vec<String>,
         boost: f32,
     },
     /// Every `must`, no `must_not`, and, where there is no `must`, at least one `should`. With only

@@ -67,6 +67,7 @@ pub(super) struct Phrase {
 
 pub(super) struct Expansion {
     pattern: Pattern,
+    stems: Vec<String>,
     /// The slots of the terms that it accepts are consecutive, from this one.
     pub(super) first_slot: u32,
     /// For each of those terms, `1 / (1 + edits)`.
@@ -118,10 +119,12 @@ impl TextPlan {
                 Node::Phrase { number: self.phrase(terms, slop, None, slots), boost }
             }
             Query::PrefixPhrase { terms, boost } => {
-                let prefix = terms.last().map(|last| self.expansion(Pattern::Prefix(last.0.clone())));
+                let prefix = terms.last().map(|last| self.expansion(Pattern::Prefix(last.0.clone()), Vec::new()));
                 Node::Phrase { number: self.phrase(terms, 0, prefix, slots), boost }
             }
-            Query::Expansion { pattern, boost } => Node::Expansion { number: self.expansion(pattern), boost },
+            Query::Expansion { pattern, stems, boost } => {
+                Node::Expansion { number: self.expansion(pattern, stems), boost }
+            }
             Query::Boolean { must, should, must_not } => {
                 let mut nodes =
                     |queries: Vec<Query>| queries.into_iter().map(|query| self.node(query, slots)).collect();
@@ -146,9 +149,9 @@ impl TextPlan {
         })
     }
 
-    fn expansion(&mut self, pattern: Pattern) -> usize {
-        self.expansions.iter().position(|known| known.pattern == pattern).unwrap_or_else(|| {
-            self.expansions.push(Expansion { pattern, first_slot: 0, closeness: Vec::new(), weight: 0.0 });
+    fn expansion(&mut self, pattern: Pattern, stems: Vec<String>) -> usize {
+        self.expansions.iter().position(|known| known.pattern == pattern && known.stems == stems).unwrap_or_else(|| {
+            self.expansions.push(Expansion { pattern, stems, first_slot: 0, closeness: Vec::new(), weight: 0.0 });
             self.expansions.len() - 1
         })
     }
@@ -158,8 +161,9 @@ impl TextPlan {
         &self.terms
     }
 
-    pub(crate) fn patterns(&self) -> impl Iterator<Item = &Pattern> {
-        self.expansions.iter().map(|expansion| &expansion.pattern)
+    /// Each pattern, and the stems that count as its terms too.
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = (&Pattern, &[String])> {
+        self.expansions.iter().map(|expansion| (&expansion.pattern, &expansion.stems[..]))
     }
 
     /// Whether some phrase has to be checked against the stored text.

@@ -65,10 +65,15 @@ impl Slots {
                 terms[..terms.len() - 1].iter().for_each(|(term, _)| self.add_term(term));
                 self.add_prefix(&terms[terms.len() - 1].0);
             }
-            Query::Expansion { pattern: Pattern::Prefix(prefix), .. } => self.add_prefix(prefix),
-            Query::Expansion { pattern: pattern @ Pattern::Fuzzy { word, edits }, .. } => {
-                let next = self.len();
-                self.typos.entry(pattern.clone()).or_insert_with(|| (fuzzy_automaton(word, *edits), next));
+            Query::Expansion { pattern, stems, .. } => {
+                match pattern {
+                    Pattern::Prefix(prefix) => self.add_prefix(prefix),
+                    Pattern::Fuzzy { word, edits } => {
+                        let next = self.len();
+                        self.typos.entry(pattern.clone()).or_insert_with(|| (fuzzy_automaton(word, *edits), next));
+                    }
+                }
+                stems.iter().for_each(|stem| self.add_term(stem));
             }
             Query::Boolean { must, should, must_not } => {
                 must.iter().chain(should).chain(must_not).for_each(|clause| self.add(clause));
@@ -99,8 +104,13 @@ impl Slots {
                 slots.extend(terms[..terms.len() - 1].iter().map(|(term, _)| self.terms[term]));
                 slots.push(self.prefixes[&terms[terms.len() - 1].0]);
             }
-            Query::Expansion { pattern: Pattern::Prefix(prefix), .. } => slots.push(self.prefixes[prefix]),
-            Query::Expansion { pattern, .. } => slots.push(self.typos[pattern].1),
+            Query::Expansion { pattern, stems, .. } => {
+                slots.push(match pattern {
+                    Pattern::Prefix(prefix) => self.prefixes[prefix],
+                    Pattern::Fuzzy { .. } => self.typos[pattern].1,
+                });
+                slots.extend(stems.iter().map(|stem| self.terms[stem]));
+            }
         }
         slots
     }
@@ -173,7 +183,9 @@ impl<'a> Rows<'a> {
         match leaf {
             Query::Nothing | Query::Boolean { .. } => {}
             Query::Term { .. } | Query::Expansion { .. } => {
-                (0..positions(0).len()).for_each(|index| matched(&slots, &[index]));
+                for (term, &slot) in slots.iter().enumerate() {
+                    (0..positions(term).len()).for_each(|index| matched(&[slot], &[index]));
+                }
             }
             Query::Phrase { terms, slop, .. } => for_each_occurrence(terms, positions, *slop, |at| matched(&slots, at)),
             Query::PrefixPhrase { terms, .. } => for_each_occurrence(terms, positions, 0, |at| matched(&slots, at)),

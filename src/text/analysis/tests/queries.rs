@@ -122,9 +122,6 @@ fn stemming_leaves_prefixes_and_typos_working() {
     rows.expect(Prefix, "running", &[1, 2]);
     rows.expect(Prefix, "running-connecti", &[1]);
     rows.expect(Fuzzy, "connectoins", &[1]);
-    let written = Query::Expansion { pattern: Pattern::Prefix("running".to_owned()), boost: 1.0 };
-    let only_stem = Query::Boolean { must: terms(&["run"]), should: Vec::new(), must_not: vec![written.clone()] };
-    assert_eq!(Query::parse(&rows.analyzer, "running", Prefix).unwrap(), Query::any_of(vec![written, only_stem]));
     // Its stem is `experiment`, whose own stem is `experi`.
     rows.expect(Any, "experimental", &[]);
     assert_eq!(rows.analyzer.terms("Running connections"), ["run", "connect"]);
@@ -179,7 +176,7 @@ fn operators_mean_what_they_say() {
 fn boosts_multiply_into_the_leaves() {
     let expected = vec![
         Query::Term { term: "oak".to_owned(), boost: 6.0 },
-        Query::Expansion { pattern: Pattern::Prefix("el".to_owned()), boost: 1.5 },
+        Query::Expansion { pattern: Pattern::Prefix("el".to_owned()), stems: Vec::new(), boost: 1.5 },
         Query::Phrase { terms: vec![("a".to_owned(), 0), ("b".to_owned(), 1)], slop: 2, boost: 3.0 },
     ];
     assert_eq!(parse("(oak^2 el*^.5 \"a b\"~2)^3", Syntax), Query::any_of(expected));
