@@ -38,6 +38,11 @@ impl SuperfileOptions {
         options.extensions.get().copied().unwrap_or_default()
     }
 
+    /// The default of a setting, by its full name, as SET takes it. `None` if there is no such setting of ours.
+    pub(super) fn default_of(name: &str) -> Option<String> {
+        Self::default().entries().into_iter().find(|entry| entry.key == name)?.value
+    }
+
     pub(super) fn pin_options(&self) -> PinOptions {
         PinOptions::default().with_memory_budget(self.resident_memory)
     }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::common::{DataFusionError, Result, ScalarValue, TableReference, plan_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, SetVariable, Statement as PlanStatement};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, ShowCreateObject};
@@ -33,6 +33,7 @@ use parse::Parsed;
 pub(super) use paths::register_store;
 use tables::{Named, Tables, find_table, reference_of};
 
+use super::config::SuperfileOptions;
 use super::write::{FORMAT, Options, create_statement};
 use super::{SuperfileProvider, register};
 use crate::Table;
@@ -231,6 +232,13 @@ impl SuperfileContext {
                     &Options::take_storage(&mut copy.options),
                     &self.session.runtime_env(),
                 )?;
+            }
+            // DataFusion resets only its own settings.
+            LogicalPlan::Statement(PlanStatement::ResetVariable(reset))
+                if let Some(value) = SuperfileOptions::default_of(&reset.variable) =>
+            {
+                let variable = reset.variable.clone();
+                *plan = LogicalPlan::Statement(PlanStatement::SetVariable(SetVariable { variable, value }));
             }
             // The recorded text would be that of the rewritten statement.
             LogicalPlan::Ddl(DdlStatement::CreateView(view)) => view.definition = Some(sql.trim().to_owned()),
