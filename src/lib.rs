@@ -67,3 +67,18 @@ pub use table::{
 };
 pub use text::{Mode, TextSettings};
 pub use vector::{Metric, VectorSettings};
+
+/// Compiles the manual's Rust examples.
+#[cfg(all(doctest, feature = "sql"))]
+mod manual {
+    #[doc = include_str!("../docs/embedding.md")]
+    struct Embedding;
+    #[doc = include_str!("../docs/object-storage.md")]
+    struct ObjectStorage;
+    #[doc = include_str!("../docs/rust-search.md")]
+    struct RustSearch;
+    #[doc = include_str!("../docs/tables.md")]
+    struct Tables;
+    #[doc = include_str!("../docs/vectors.md")]
+    struct Vectors;
+}
