@@ -4,6 +4,7 @@ mod changes;
 mod crashes;
 mod damage;
 mod fetch;
+mod format_1;
 mod load;
 mod races;
 mod requests;
