@@ -59,7 +59,9 @@ pub use import::{Import, ImportProgress, WriteMode};
 #[cfg(feature = "sql")]
 pub use sql::distribute;
 #[cfg(feature = "sql")]
-pub use sql::{Answer, SuperfileContext, SuperfileProvider, bm25_match, knn, register, scored_table};
+pub use sql::{
+    Answer, Guest, Rows, Selection, SuperfileContext, SuperfileProvider, bm25_match, knn, register, scored_table,
+};
 pub use storage::{Cache, Location};
 pub use table::{
     Change, Changed, Comparison, Condition, DEFAULT_RETENTION, FileInfo, Hit, KnnBatch, Literal, Operation, Optimized,

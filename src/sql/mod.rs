@@ -14,11 +14,13 @@ mod config;
 mod context;
 pub mod distribute;
 mod functions;
+mod guest;
 mod plan;
 mod provider;
 mod relation;
 mod scan;
 mod search;
+mod selection;
 mod template;
 mod write;
 
@@ -30,8 +32,10 @@ use datafusion::prelude::SessionContext;
 
 pub use context::{Answer, SuperfileContext};
 pub use functions::{bm25_match, knn};
+pub use guest::Guest;
 pub use provider::SuperfileProvider;
 pub use relation::scored_table;
+pub use selection::{Rows, Selection};
 
 use crate::Error;
 

@@ -333,7 +333,7 @@ pub(super) fn table_named(session: &dyn Session, name: &str) -> Result<Superfile
     let Some(provider) = find(as_identifier).or_else(|| find(TableReference::bare(name))).transpose()? else {
         return plan_err!("table '{name}' not found");
     };
-    let Some(provider) = provider.downcast_ref::<SuperfileProvider>() else {
+    let Some(provider) = provider.downcast_ref().or_else(|| super::guest::provider_behind(provider.as_ref())) else {
         return plan_err!("'{name}' is not a superfile table");
     };
     provider.refresh();

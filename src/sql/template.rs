@@ -222,7 +222,7 @@ impl Template {
 }
 
 /// Puts each `$n`'s value in its place, and applies the casts that type coercion put around it.
-fn bind(expr: &Expr, parameters: &[ScalarValue]) -> Result<Expr> {
+pub(super) fn bind(expr: &Expr, parameters: &[ScalarValue]) -> Result<Expr> {
     let bind_node = |expr: Expr| match &expr {
         Expr::Placeholder(parameter) => {
             let number = parameter.id.strip_prefix('$').and_then(|number| number.parse::<usize>().ok());

@@ -30,7 +30,9 @@ use quick_cache::sync::Cache;
 pub use answer::Answer;
 use cache::{Entry, Shape};
 use parse::Parsed;
+pub(super) use parse::parse_condition;
 pub(super) use paths::register_store;
+pub(super) use tables::TABLE_FUNCTIONS;
 use tables::{Named, Tables, find_table, reference_of};
 
 use super::config::SuperfileOptions;

@@ -52,6 +52,18 @@ pub(super) fn parse(sql: &str, options: &SqlParserOptions) -> Result<Parsed> {
     })
 }
 
+/// Parses what may follow WHERE, and nothing after it.
+pub(in crate::sql) fn parse_condition(sql: &str) -> Result<ast::ExprWithAlias> {
+    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(ParserError::from)?;
+    check_depth(&tokens)?;
+    let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
+    let expr = parser.parse_expr()?;
+    if parser.peek_token_ref().token != Token::EOF {
+        return Ok(parser.expected("the end of the condition", parser.peek_token())?);
+    }
+    Ok(ast::ExprWithAlias { expr, alias: None })
+}
+
 /// `OPTIMIZE [TABLE] name` and `VACUUM [TABLE] name [RETAIN n unit]`.
 fn optimize_or_vacuum(parser: &mut Parser<'_>) -> Result<Option<Parsed>> {
     let Some(verb) = parser.parse_one_of_keywords(&[Keyword::OPTIMIZE, Keyword::VACUUM]) else { return Ok(None) };

@@ -169,7 +169,7 @@ pub(super) fn flow(result: Result<()>) -> ControlFlow<datafusion::error::DataFus
 }
 
 /// The table functions whose first argument names a table.
-pub(super) const TABLE_FUNCTIONS: [&str; 7] = [
+pub(in crate::sql) const TABLE_FUNCTIONS: [&str; 7] = [
     "bm25_match",
     "knn",
     "hybrid_search",

@@ -144,7 +144,7 @@ fn outer_column_of(argument: &Expr) -> Subject<'_> {
 }
 
 /// Gives each call in `expr` the index settings of its column of `input`.
-pub(super) fn resolve(expr: Expr, input: &LogicalPlan) -> Result<Expr> {
+pub(in crate::sql) fn resolve(expr: Expr, input: &LogicalPlan) -> Result<Expr> {
     resolve_calls(expr, &[input], own_column_of).data()
 }
 

@@ -22,10 +22,10 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
-pub(super) use bind::BindSearches;
+pub(super) use bind::{BindSearches, resolve};
 pub(super) use lighten::LightenSearches;
 use lineage::{our_scan, searched_scan, with_provider};
-pub(super) use order::{has_later_filters, score_order};
+pub(super) use order::{has_later_filters, refuse_worst_first, score_order};
 pub(super) use refusal::{NoScore, check_score};
 
 use super::config::SuperfileOptions;
@@ -126,7 +126,7 @@ fn replace_subqueries(plan: LogicalPlan, values: &mut Vec<(Subquery, Option<Scal
 
 /// Gives a scan its table's snapshot. Also moves into a search the conditions that the optimizer
 /// kept from it for their scalar subqueries, so that nothing stands between it and a LIMIT.
-fn pin(plan: LogicalPlan, snapshots: &[Snapshot]) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn pin(plan: LogicalPlan, snapshots: &[Snapshot]) -> Result<Transformed<LogicalPlan>> {
     if let Some((scan, provider)) = our_scan(&plan).filter(|(_, provider)| !provider.is_pinned())
         && let Some(snapshot) = snapshots.iter().find(|snapshot| snapshot.table().is_same_table(provider.table()))
     {

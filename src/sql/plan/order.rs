@@ -73,6 +73,13 @@ pub(in crate::sql) fn score_order(key: &SortExpr, input: &LogicalPlan) -> Option
     of_expr(key, &key.expr, input)
 }
 
+pub(in crate::sql) fn refuse_worst_first<T>(score: &str) -> Result<T> {
+    plan_err!(
+        "ORDER BY {score} DESC with a LIMIT would return the worst matches, because a lower score is \
+         better: drop DESC (to see the worst first, write ORDER BY -{score})"
+    )
+}
+
 /// False if every row that the search selects has a score.
 fn may_score_null(search: &Expr) -> bool {
     fn requires_knn(expr: &Expr) -> bool {
@@ -107,11 +114,7 @@ impl Rewriter {
             && sort.fetch.is_some()
             && !(order.is_ascending || order.is_negated || order.is_limited)
         {
-            let score = &order.name;
-            return plan_err!(
-                "ORDER BY {score} DESC with a LIMIT would return the worst matches, because a lower score is \
-                 better: drop DESC (to see the worst first, write ORDER BY -{score})"
-            );
+            return refuse_worst_first(&order.name);
         }
         let path = match &by_score {
             Some(order) => Path::along(&sort.input, &order.path),

@@ -21,7 +21,7 @@ use crate::{Error, Hit, RowAddress, SearchStats};
 const DEEPENING: usize = 8;
 
 /// A search that has started. Its partitions share it.
-pub(super) struct Running {
+pub(in crate::sql) struct Running {
     pub(super) request: Request,
     pub(super) search: PreparedSearch,
     /// Set if a cluster searches the files.
@@ -35,10 +35,10 @@ pub(super) struct Running {
 }
 
 /// Runs of hits, none empty.
-pub(super) type Hits = BoxStream<'static, Result<Vec<Hit>>>;
+pub(in crate::sql) type Hits = BoxStream<'static, Result<Vec<Hit>>>;
 
 impl Running {
-    pub(super) async fn start(
+    pub(in crate::sql) async fn start(
         request: Request,
         stats: Arc<SearchStats>,
         memory: MemoryReservation,
@@ -55,11 +55,11 @@ impl Running {
         Box::pin(self.unindexed.get_or_try_init(|| prepare_unindexed(&self.request, error, &self.stats))).await
     }
 
-    pub(super) async fn read(&self, hits: &[Hit], columns: (&SchemaRef, &[Output])) -> Result<RecordBatch> {
+    pub(in crate::sql) async fn read(&self, hits: &[Hit], columns: (&SchemaRef, &[Output])) -> Result<RecordBatch> {
         read_batch(&self.request.snapshot, &self.search, hits, columns, &self.stats).await
     }
 
-    pub(super) fn rows_per_batch(&self, outputs: &[Output]) -> usize {
+    pub(in crate::sql) fn rows_per_batch(&self, outputs: &[Output]) -> usize {
         let filtered = self.request.later.iter().flat_map(|filter| &filter.inputs);
         rows_per_batch(
             &self.request.snapshot,
@@ -104,7 +104,7 @@ impl Running {
 
     /// The rows of `cut`, best first. `None` if that is all of them, or they lie too deep to be worth
     /// finding in order.
-    pub(super) async fn best(&self, cut: Cut) -> Result<Option<Vec<Hit>>> {
+    pub(in crate::sql) async fn best(&self, cut: Cut) -> Result<Option<Vec<Hit>>> {
         let (skip, k, keeps_ties) = match cut {
             Cut::Sorted { skip, k } => (skip, k, false),
             Cut::Best { k, keeps_ties, .. } => (0, k, keeps_ties),
@@ -131,7 +131,12 @@ impl Running {
     }
 
     /// Every match in one partition's share of the files, in runs of at most `run_rows`.
-    pub(super) fn matches(self: Arc<Self>, (partition, of): (usize, usize), scored: bool, run_rows: usize) -> Hits {
+    pub(in crate::sql) fn matches(
+        self: Arc<Self>,
+        (partition, of): (usize, usize),
+        scored: bool,
+        run_rows: usize,
+    ) -> Hits {
         let scored = scored || self.request.filters_by_score();
         let files: Vec<_> = self.search.files().iter().copied().skip(partition).step_by(of).collect();
         let in_file = move |file: u32| {
@@ -168,7 +173,7 @@ impl Running {
         yielding(starts).then(run_from).try_filter(|hits| std::future::ready(!hits.is_empty())).boxed()
     }
 
-    pub(super) async fn count(self: Arc<Self>) -> Result<u64> {
+    pub(in crate::sql) async fn count(self: Arc<Self>) -> Result<u64> {
         if let Some(remote) = &self.remote
             && let Some(count) = Box::pin(remote.count(&self)).await?
         {

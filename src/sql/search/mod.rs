@@ -14,6 +14,7 @@ mod sent;
 pub(super) use exec::SearchExec;
 pub(super) use fetch::{PlanFetches, fetch_by_address, is_fetch};
 pub(super) use filter::{files_in_range, physical_expr};
+pub(super) use hits::Running;
 pub(super) use remote::SearchWork;
 pub(super) use request::{Request, is_key_lookup};
 pub(super) use rows::{read_batch, rows_per_batch};

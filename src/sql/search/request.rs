@@ -84,6 +84,12 @@ impl Request {
         Ok(Self { snapshot: snapshot.clone(), search, is_fused, later, ceiling, max_rows, uses_index })
     }
 
+    /// A search as it is, with no filter that waits for the scores.
+    pub(in crate::sql) fn of(snapshot: Snapshot, search: Search) -> Self {
+        let (later, ceiling) = (Vec::new(), f64::INFINITY);
+        Self { snapshot, search, is_fused: false, later, ceiling, max_rows: None, uses_index: true }
+    }
+
     pub(super) fn filters_by_score(&self) -> bool {
         self.later.iter().any(|filter| filter.inputs.contains(&Output::Score))
     }

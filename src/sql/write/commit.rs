@@ -99,7 +99,7 @@ pub(super) fn with_schema(
 
 /// The batch's first columns, under the names and metadata of `fields`. Types and NULLs are left to
 /// the load to check, whose errors name the column and the rule.
-fn renamed(batch: &RecordBatch, fields: &[FieldRef]) -> Result<RecordBatch> {
+pub(in crate::sql) fn renamed(batch: &RecordBatch, fields: &[FieldRef]) -> Result<RecordBatch> {
     let columns = &batch.columns()[..fields.len()];
     let fields = fields
         .iter()

@@ -14,7 +14,7 @@ use crate::{Definition, Error, Location, Table};
 const TABLE_OPTIONS: [&str; 4] = ["text", "vector", "primary_key", "cluster_by"];
 
 #[derive(Debug)]
-pub(super) struct TableFactory;
+pub(in crate::sql) struct TableFactory;
 
 #[async_trait]
 impl TableProviderFactory for TableFactory {

@@ -26,7 +26,8 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::planner::{RelationPlanner, RelationPlannerContext, RelationPlanning};
 use datafusion::sql::sqlparser::ast::TableFactor;
 
-pub(super) use create::create_statement;
+pub(super) use commit::renamed;
+pub(super) use create::{TableFactory, create_statement};
 pub(super) use exec::{WriteExec, insert_into};
 pub(super) use options::{Options, location_for};
 pub(super) use remote::LoadWork;

@@ -40,17 +40,13 @@ pub(super) async fn rewrite_files(
     definition: &Definition,
     files: &[u32],
 ) -> Result<Vec<FileEntry>> {
-    let (table, snapshot, definition, files) = (table.clone(), snapshot.clone(), definition.clone(), files.to_vec());
-    Worker::spawn(move |worker| {
-        let (steps, received) = sync_channel(1);
-        std::thread::scope(|scope| {
-            let writing = scope.spawn(|| write(worker, &table, &definition, received));
-            let read = read(worker, &snapshot, &definition, &files, steps);
-            let written = writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            read.map(|()| written)
-        })
-    })?
-    .await
+    let (table, snapshot, files) = (table.clone(), snapshot.clone(), files.to_vec());
+    let (to_write, to_read) = (definition.clone(), definition.clone());
+    let (steps, received) = sync_channel(1);
+    let writing = Worker::spawn(move |worker| write(worker, &table, &to_write, received))?;
+    let reading = Worker::spawn(move |worker| read(worker, &snapshot, &to_read, &files, steps))?;
+    let (written, read) = futures::join!(writing, reading);
+    written.and_then(|written| read.map(|()| written))
 }
 
 /// What the reading thread hands to the writing one.

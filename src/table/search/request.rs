@@ -80,7 +80,7 @@ impl Condition {
         Self::Text { column: column.into(), query: Some(query.into()), mode, boost: 1.0 }
     }
 
-    pub(in crate::table) fn has_knn(&self) -> bool {
+    pub(crate) fn has_knn(&self) -> bool {
         match self {
             Self::Knn { .. } => true,
             Self::And(inner) | Self::Or(inner) => inner.iter().any(Self::has_knn),

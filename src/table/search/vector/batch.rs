@@ -23,8 +23,8 @@ pub struct KnnBatch {
 
 impl KnnBatch {
     /// One search of `column` for each of `vectors`. A row-major matrix is `values.chunks(dimensions)`.
-    pub fn new(column: &str, vectors: impl IntoIterator<Item = impl AsRef<[f32]>>) -> Self {
-        let vectors = vectors.into_iter().map(|vector| vector.as_ref().iter().copied().map(f64::from).collect());
+    pub fn new<T: Copy + Into<f64>>(column: &str, vectors: impl IntoIterator<Item = impl AsRef<[T]>>) -> Self {
+        let vectors = vectors.into_iter().map(|vector| vector.as_ref().iter().copied().map(T::into).collect());
         Self { column: column.to_owned(), vectors: vectors.collect(), filter: Condition::And(Vec::new()).into() }
     }
 
