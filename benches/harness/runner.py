@@ -22,10 +22,20 @@ class EngineError(Exception):
     pass
 
 
-def cargo_executable(*arguments: str) -> str:
+def cargo_build(*arguments: str) -> list[Record]:
     command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics", *arguments]
     output = subprocess.run(command, cwd=BENCHES.parent, check=True, stdout=subprocess.PIPE).stdout
-    return str([path for line in output.splitlines() if (path := json.loads(line).get("executable"))][-1])
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def cargo_executable(*arguments: str) -> str:
+    return str([path for message in cargo_build(*arguments) if (path := message.get("executable"))][-1])
+
+
+def cargo_library() -> str:
+    """The native part of our Python package."""
+    files = (path for message in cargo_build("--lib") for path in message.get("filenames", []))
+    return str(next(path for path in files if path.endswith("lib_native.so")))
 
 
 def extent(corpus: Path) -> dict[str, int]:
@@ -51,6 +61,7 @@ class Runner:
         self.workload, self.results, self.engines = workload, results, engines
         self.binary, self.reuse, self.patience = binary, reuse, patience
         self.suite = ""
+        self.package: Path | None = None
         self.environment: dict[str, str] = {}
         self.failures: list[str] = []
         self.built: set[Path] = set()
@@ -65,6 +76,20 @@ class Runner:
     def tantivy(self) -> str:
         target = self.workload.cache / "tantivy-target"
         return cargo_executable("--manifest-path", f"{BENCHES}/tantivy-peer/Cargo.toml", "--target-dir", str(target))
+
+    @cached_property
+    def python_package(self) -> Path:
+        """A folder to import our Python package from."""
+        folder = self.tables / "python-package"
+        shutil.rmtree(folder, ignore_errors=True)
+        if self.package and self.package.suffix == ".whl":
+            shutil.unpack_archive(self.package, folder, "zip")
+        else:
+            shutil.copytree(
+                BENCHES.parent / "python/superfile", folder / "superfile", ignore=shutil.ignore_patterns("*.so")
+            )
+            shutil.copy(self.package or cargo_library(), folder / "superfile/_native.abi3.so")
+        return folder
 
     def each(self, engines: list[str], job: Callable[[str], object]) -> None:
         """Runs the job for those of the engines that were selected. A failure does not stop the others."""
@@ -87,6 +112,8 @@ class Runner:
         # No engine may find the user's own cloud account.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
         environment |= {"AWS_EC2_METADATA_DISABLED": "true"} | self.environment
+        if engine == "python":
+            environment["PYTHONPATH"] = os.pathsep.join(map(str, [self.python_package, BENCHES]))
         with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, env=environment) as process:
             yield from (json.loads(line) for line in process.stdout or [] if line.startswith("{"))
         if process.returncode:

@@ -14,7 +14,7 @@ TEXT_ENGINES = [US, "tantivy", "infino", "lance"]
 TABLE_ENGINES = [US, "infino", "lance"]
 VECTOR_ENGINES = [US, "faiss", "infino", "lance"]
 GRAPH_ENGINES = ["faiss-hnsw", "infino-hnsw"]
-ENGINES = [*TEXT_ENGINES, "faiss", *GRAPH_ENGINES]
+ENGINES = [*TEXT_ENGINES, "faiss", *GRAPH_ENGINES, "python"]
 
 Corpus = Callable[[Workload], Path]
 
@@ -53,6 +53,15 @@ def sql(run: Runner, corpus: Corpus) -> None:
         )
 
     run.each([US, "infino"], statements)
+
+
+def python(run: Runner) -> None:
+    def search(engine: str) -> None:
+        table = run.table(US if engine == "python" else engine, run.workload.text(), text="body")
+        jobs = "top10,scores,rows" if engine == "python" else "top10,rows"
+        run.run(engine, "text", table=table, queries=run.workload.queries(), jobs=jobs)
+
+    run.each([US, "python", "infino"], search)
 
 
 def take(run: Runner, corpus: Corpus) -> None:
@@ -177,6 +186,7 @@ def object_storage(run: Runner) -> None:
 SUITES: dict[str, Callable[[Runner], None]] = {
     "text-small": partial(full_text, corpus=Workload.text),
     "sql-small": partial(sql, corpus=Workload.text),
+    "python": python,
     "take-small": partial(take, corpus=Workload.text),
     "scan-small": partial(scans, corpus=Workload.text),
     "text-long": partial(text, corpus=Workload.long_documents, jobs="top10,rows,count"),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 
 from . import RECALL, US
 from .results import Record, Suite, mean_us, time_ratio
@@ -114,6 +114,19 @@ def sql_overhead(suite: Suite, case: str, most_us: float) -> Outcome:
     return f"{extra:,.0f} µs", extra <= most_us
 
 
+def python_overhead(suite: Suite, job: str, api_job: str) -> Outcome:
+    """The Rust API keeps one snapshot, so the check for new commits counts as Python's."""
+    pairs = {shape: (suite.one("python", job, shape), suite.one(US, api_job, shape)) for shape in suite.cases(api_job)}
+    extras = {shape: mean_us(api) * (time_ratio(python, api) - 1) for shape, (python, api) in pairs.items()}
+    worst = max(extras, key=lambda shape: extras[shape])
+    return f"{fmean(extras.values()):.1f} µs (worst {extras[worst]:.1f}, {worst})", extras[worst] <= 15
+
+
+def python_lead(suite: Suite, job: str) -> Outcome:
+    leads = [time_ratio(suite.one("infino", job, shape), suite.one("python", job, shape)) for shape in suite.cases(job)]
+    return at_least(geometric_mean(leads), 2, f"worst {times(min(leads))}")
+
+
 def fusion_cost(suite: Suite) -> Outcome:
     sides = [
         time_ratio(suite.one(US, "hybrid", f"{s} side"), suite.one(US, "hybrid", "fused")) for s in ("text", "vector")
@@ -199,6 +212,12 @@ TARGETS: dict[str, list[Target]] = {
             "faster than Infino's",
             lambda s: over_shapes(s, "sql_filtered", 1, our_job="stock_filtered"),
         ),
+    ],
+    "python": [
+        Target("top 10", "at most 15 µs over the Rust API", lambda s: python_overhead(s, "scores", "top10")),
+        Target("top 10 with rows", "at most 15 µs over the Rust API", lambda s: python_overhead(s, "rows", "rows")),
+        Target("top 10 with `_id`", "2x Infino's Python", lambda s: python_lead(s, "top10")),
+        Target("top 10 with rows", "2x Infino's Python", lambda s: python_lead(s, "rows")),
     ],
     "take": [
         Target("ten random rows by `_id`", "4x Lance", lambda s: against(s, "lance", "take", "10 rows", 4)),

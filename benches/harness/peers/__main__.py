@@ -41,6 +41,7 @@ def text(peer: Any, args: Namespace) -> None:
     table = peer(args.table)
     jobs: dict[str, Callable[[str], int]] = {
         "top10": lambda query: table.top(query, K, []),
+        "scores": lambda query: table.scores(query, K),
         "rows": lambda query: table.top(query, K, ROW_COLUMNS),
         "top100": lambda query: table.top(query, 100, []),
         "top1000": lambda query: table.top(query, 1000, []),
