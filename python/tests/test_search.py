@@ -127,11 +127,11 @@ def test_take(docs: Table) -> None:
     assert docs.take(ids[:0]).schema == docs.schema
 
 
-def test_a_pinned_table_finds_the_nearest_row(scratch: Table, rows: pa.Table) -> None:
-    assert scratch.pin().vectors > scratch.pin(memory=0).vectors == 0
-    scratch.pin()
-    assert scratch.search(vector=rows["embedding"][5], limit=1)["id"].to_pylist() == [5]
-    scratch.unpin()
+def test_a_pinned_table_finds_the_nearest_row(docs: Table, rows: pa.Table) -> None:
+    pinned = superfile.open(docs.location)
+    assert pinned.pin(memory=0).vectors == 0 < pinned.pin().vectors
+    assert pinned.search(vector=rows["embedding"][5], limit=1)["id"].to_pylist() == [5]
+    pinned.unpin()
 
 
 @pytest.mark.parametrize(
