@@ -81,7 +81,9 @@ def cluster(binaries: Path, cores: Sequence[int], work: Path) -> Iterator[Shell]
 def load(shell: Shell, source: Path, table: Path, settings: Sequence[str], options: str) -> float:
     shutil.rmtree(table, ignore_errors=True)
     copy = f"COPY (SELECT * FROM {quoted(source)}) TO {quoted(table)} STORED AS SUPERFILE OPTIONS ({options})"
-    pieces = re.search(r"on=cluster.*?pieces=(\d+)", shell.run(*settings, f"EXPLAIN {copy}")[0], re.DOTALL)
+    pieces = re.search(
+        r"on=cluster.*?pieces=(\d+)", shell.run(*settings, f"EXPLAIN FORMAT indent {copy}")[0], re.DOTALL
+    )
     if shell.scheduler and not pieces:
         raise SystemExit("the file is too small to be cut into pieces")
     output, seconds = shell.run(*settings, copy)

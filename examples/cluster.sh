@@ -65,7 +65,7 @@ failed=0
 compare() {
     on_cluster -c "$open" "$1" >"$work/cluster.csv"
     alone -c "$open" "${2:-$1}" >"$work/alone.csv"
-    on_cluster -c "$open" "EXPLAIN $1" >"$work/plan.csv"
+    on_cluster -c "$open" "EXPLAIN FORMAT indent $1" >"$work/plan.csv"
     if grep -q on=cluster "$work/plan.csv" && [ -s "$work/alone.csv" ] && diff "$work/alone.csv" "$work/cluster.csv"; then
         echo "same       $1"
     else
