@@ -31,6 +31,16 @@ def read_json(path: str) -> Any:
     return json.loads(Path(path).read_text())
 
 
+def warm_up(search: Callable[[], object]) -> None:
+    """Searches once, and waits for any cache that this starts to fill in the background."""
+    search()
+    for _ in range(300):
+        before = time.process_time()
+        time.sleep(0.2)
+        if time.process_time() - before < 0.002:
+            return
+
+
 def load(peer: Any, args: Namespace) -> None:
     start = time.perf_counter()
     phases = peer.load(args.table, args.input, text=args.text, vector=args.vector)
@@ -39,6 +49,7 @@ def load(peer: Any, args: Namespace) -> None:
 
 def text(peer: Any, args: Namespace) -> None:
     table = peer(args.table)
+    warm_up(partial(table.top, read_json(args.queries)["or_long"][-1], K, []))
     jobs: dict[str, Callable[[str], int]] = {
         "top10": lambda query: table.top(query, K, []),
         "scores": lambda query: table.scores(query, K),
@@ -58,6 +69,7 @@ def text(peer: Any, args: Namespace) -> None:
 
 def sql(peer: Any, args: Namespace) -> None:
     table = peer(args.table)
+    warm_up(partial(table.top_in_sql, read_json(args.queries)["or_long"][-1], None))
     for job, below in ("sql_rows", None), ("sql_filtered", FILTERS["10%"]):
         for shape, queries in read_json(args.queries).items():
             latency(args.pass_seconds, queries, partial(table.top_in_sql, below=below)).emit_found(job, shape)
@@ -66,6 +78,7 @@ def sql(peer: Any, args: Namespace) -> None:
 def vector(peer: Any, args: Namespace) -> None:
     table = peer(args.table)
     probes, truth = list(matrix(pq.read_table(args.probes))), read_json(args.truth)
+    warm_up(partial(next(iter(table.nearest(None).values())), probes[-1]))
 
     def recall_of(found: list[Iterable[int]], case: str | None) -> float:
         pairs = zip(found, truth[case or "none"], strict=False)
@@ -92,9 +105,9 @@ def vector(peer: Any, args: Namespace) -> None:
 
 
 def hybrid(peer: Any, args: Namespace) -> None:
-    table = peer(args.table)
-    timing = latency(args.pass_seconds, read_json(args.queries), lambda q: table.hybrid(q["text"], q["vector"]))
-    timing.emit_found("hybrid", "with ids")
+    table, questions = peer(args.table), read_json(args.queries)
+    warm_up(partial(table.hybrid, **questions[-1]))
+    latency(args.pass_seconds, questions, lambda question: table.hybrid(**question)).emit_found("hybrid", "with ids")
 
 
 def take(peer: Any, args: Namespace) -> None:

@@ -12,15 +12,19 @@ import pyarrow.parquet as pq
 from . import ROW_COLUMNS, K, Settings, storage_options
 
 APPEND_ROWS = 1_000_000
+CACHE_BYTES = 32 << 30
 
 
 class Peer:
     def __init__(self, location: str) -> None:
-        if options := storage_options(location):
-            self.disk_cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-            self.db = infino.connect(location, storage_options=options, cache_dir=self.disk_cache.name)
-        else:
-            self.db = infino.connect(location)
+        """Even a local table needs the disk cache: without one, each query reads the whole file again."""
+        self.disk_cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self.db = infino.connect(
+            location,
+            storage_options=storage_options(location) or None,
+            cache_dir=self.disk_cache.name,
+            cache_budget_bytes=CACHE_BYTES,
+        )
         self.docs = self.db.open_table("docs")
 
     @classmethod
