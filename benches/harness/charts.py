@@ -44,7 +44,7 @@ def vector_panel(axes: Axes, suite: Suite) -> None:
 def draw(path: Path, suites: list[Suite], panel: Callable[[Axes, Suite], None]) -> None:
     if not suites:
         return
-    figure = Figure(figsize=(5.5 * len(suites), 4.2), layout="constrained")
+    figure = Figure(figsize=(max(5.5 * len(suites), 7), 4.2), layout="constrained")
     legend: dict[str, Artist] = {}
     for axes, suite in zip(figure.subplots(1, len(suites), squeeze=False)[0], suites, strict=True):
         panel(axes, suite)
