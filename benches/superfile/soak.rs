@@ -45,7 +45,7 @@ fn deletes(round: i64) -> bool {
 
 /// The rows with ids in `range(from, to)`.
 fn rows(from: usize, to: usize, round: i64, word: &str) -> String {
-    let body = format!("'{word} a' || value % 10 || ' b' || value % 997 || ' ' || md5((value + {round})::TEXT)");
+    let body = format!("'{word} a' || (value % 10) || ' b' || (value % 997) || ' ' || md5((value + {round})::TEXT)");
     let vector = "[sin(value), cos(value * 3), sin(value * 5), cos(value * 7)]";
     format!("SELECT value, {round}, {body}, {vector} FROM range({from}, {to})")
 }
