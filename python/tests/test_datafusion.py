@@ -13,6 +13,7 @@ from superfile import Connection, Table
 
 V = [0.5, -1.0, 0.25, 2.0]
 DISK, KNN = "bm25_match(body, 'disk')", f"knn(embedding, {V})"
+BY_TEXT = "SELECT count(*) FROM docs a JOIN docs b ON a.body = b.title"
 TEAMS = "CREATE TABLE teams AS SELECT * FROM (VALUES (1, 'storage'), (2, 'network'), (9, 'idle')) AS t(team_id, team)"
 
 
@@ -60,6 +61,9 @@ def ctx(docs: Table) -> SessionContext:
         f"""SELECT s.id, d.score AS none FROM (SELECT id, score FROM docs WHERE {DISK} ORDER BY score LIMIT 5) s
             JOIN docs d USING (id) ORDER BY s.score, s.id""",
         "SELECT count(*) FROM docs",
+        f"SELECT count(*) FROM docs WHERE {DISK} OR true",
+        BY_TEXT.replace("docs a", "(SELECT body FROM docs WHERE bm25_match(body, 'run')) a"),
+        f"SELECT count(*) FROM (SELECT body FROM docs UNION ALL SELECT body FROM docs) WHERE {DISK}",
         "SELECT year, count(body), min(body) FROM docs WHERE id IN (1, 2, 99) OR year < 2017 GROUP BY 1 ORDER BY 1",
         f"SELECT count(*) FROM docs WHERE {DISK} AND NOT bm25_match(body, 'run')",
         f"SELECT team, count(*), min(score) FROM docs JOIN teams USING (team_id) WHERE {DISK} GROUP BY 1 ORDER BY 1",
@@ -98,7 +102,20 @@ def test_same_answer(ctx: SessionContext, db: Connection, statement: str) -> Non
         (f"SELECT score FROM (SELECT * FROM docs WHERE {DISK} OR {KNN}) WHERE year > 2020", "IS TRUE"),
         (f"SELECT score FROM (SELECT * FROM docs WHERE {DISK}) WHERE bm25_match(title, 'lock')", "IS TRUE"),
         (f"SELECT id FROM docs WHERE {DISK} AND bm25_match(title, 'lock') AND score < -1", "IS TRUE"),
-        (f"SELECT id FROM docs WHERE {DISK} OR true ORDER BY score LIMIT 5", "no search reached"),
+        ("SELECT id FROM docs ORDER BY score LIMIT 5", "no search reached"),
+        *(
+            (f"SELECT {columns} FROM docs WHERE {cancelled}", "did not reach the table")
+            for columns in ["*", "max(score)"]
+            for cancelled in [
+                f"{DISK} OR true",
+                f"{DISK} OR id IS NOT NULL",
+                f"{DISK} OR ({KNN} AND false)",
+                f"{DISK} AND (bm25_match(title, 'lock') OR 1 = 1)",
+                f"year = 2020 AND (year = 2020 OR {DISK})",
+            ]
+        ),
+        (f"SELECT score FROM (SELECT *, true AS every FROM docs) WHERE {DISK} OR every", "did not reach the table"),
+        (f"{BY_TEXT} WHERE bm25_match(a.body, 'run')", "both sides of a join"),
         ("SELECT id FROM docs WHERE bm25_match(body, ['disk', 'full'])", "must be text"),
         (f"SELECT {DISK} FROM docs", "works only in a WHERE"),
         (
@@ -129,6 +146,23 @@ def test_clear_error(ctx: SessionContext, docs: Table, statement: str, message: 
     with pytest.raises(Exception, match=message):
         ctx.sql(statement).collect()
     assert docs.version == version
+
+
+def test_one_statements_searches_are_not_missed_in_the_next(ctx: SessionContext, docs: Table) -> None:
+    with pytest.raises(Exception, match="abc"):
+        ctx.sql(f"SELECT score FROM docs WHERE {DISK} AND year = 'abc'").collect()
+    assert len(ctx.sql("SELECT * FROM docs").to_pylist()) == len(docs)
+    ctx.sql(f"CREATE VIEW found AS SELECT id, score FROM docs WHERE {DISK}")
+    found = ctx.sql("SELECT * FROM found ORDER BY score LIMIT 10")
+    found.optimized_logical_plan()
+    assert found.to_pylist() == found.to_pylist() == docs.search({"body": "disk"}, columns=["id", "score"]).to_pylist()
+
+
+def test_a_cancelled_search_is_refused_however_it_runs(ctx: SessionContext) -> None:
+    frame = ctx.table("docs").filter(ctx.udf("bm25_match")(col("body"), lit("disk")) | lit(True))
+    for run in frame.collect, frame.execute_stream, frame.cache, lambda: pa.table(frame):
+        with pytest.raises(Exception, match="did not reach the table"):
+            run()
 
 
 def test_the_host_needs_no_sort_for_the_best_rows(ctx: SessionContext) -> None:

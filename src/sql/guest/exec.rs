@@ -30,6 +30,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
 
 use super::Guest;
+use super::calls::Call;
 use crate::sql::plan::pin;
 use crate::sql::write::renamed;
 use crate::{Snapshot, Table};
@@ -49,6 +50,8 @@ pub(super) struct Source {
     pub(super) is_searched: bool,
     /// Whether `rows` has its own ORDER BY and LIMIT.
     pub(super) is_sorted: bool,
+    /// The search predicates that the host has handed over.
+    pub(super) calls: Vec<Call>,
 }
 
 #[derive(Clone)]
@@ -72,6 +75,7 @@ pub(super) struct Scan {
     pub(super) score: Option<FieldRef>,
     /// Whether a limit applies within the scan.
     pub(super) is_cut: bool,
+    pub(super) calls: Vec<Call>,
     /// Shared by a statement's scans of one table, and taken by the first of them to run.
     pub(super) snapshot: parking_lot::Mutex<Arc<OnceCell<Snapshot>>>,
 }
@@ -84,7 +88,7 @@ impl GuestExec {
         projection: Option<&Vec<usize>>,
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let Source { table, rows, schema, score, is_searched, is_sorted } = source;
+        let Source { table, rows, schema, score, is_searched, is_sorted, calls } = source;
         let places = projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect());
         let score = score.filter(|score| places.contains(score)).map(|score| Arc::clone(&schema.fields()[score]));
         let schema = Arc::new(schema.project(&places)?);
@@ -104,7 +108,7 @@ impl GuestExec {
         }
         let state = Arc::clone(if is_sorted { &guest.usual } else { &guest.exact });
         let (rows, is_cut) = (rows.project(columns)?.build()?, is_sorted || limit.is_some());
-        let scan = Scan { state, rows, page_ends, score, is_cut, snapshot: Default::default() };
+        let scan = Scan { state, rows, page_ends, score, is_cut, calls, snapshot: Default::default() };
         Ok(Self::node(table, Job::Scan(Arc::new(scan)), properties))
     }
 

@@ -1,32 +1,28 @@
 //! Our functions as the host calls them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::Array;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DataFusionError, Result, ScalarValue, exec_err, plan_err};
+use datafusion::common::{DataFusionError, Result, exec_err, plan_err};
 use datafusion::datasource::{TableType, provider_as_source};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, lit,
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::Guest;
+use super::calls::{tagged_text, with_tag, without_tag};
 use super::exec::{GuestExec, Source};
 use crate::format::IndexSettings;
-use crate::sql::functions::{Kind, SearchFunction};
+use crate::sql::functions::SearchFunction;
 use crate::sql::provider::table_named;
 use crate::{Definition, TextSettings};
 
 /// The field metadata key that carries a column's text settings to a function that the host evaluates.
 const TEXT_SETTINGS: &str = "superfile.text_settings";
-
-/// Starts the name of the item in a query's type that is unique to its call.
-const CALL_TAG: &str = "superfile_call_";
 
 /// Marks the columns whose analyzer may not be the default.
 pub(super) fn with_analyzer(schema: &Schema, definition: &Definition) -> SchemaRef {
@@ -65,43 +61,6 @@ pub(super) fn as_ours(filter: Expr) -> Result<Expr> {
     filter.transform_up(swap).data()
 }
 
-/// The item that a tagged query's type wraps.
-fn tagged_item(data_type: &DataType) -> Option<&DataType> {
-    match data_type {
-        DataType::LargeList(item) if item.name().starts_with(CALL_TAG) => Some(item.data_type()),
-        _ => None,
-    }
-}
-
-/// A list type that no other call has: of a vector's numbers, or of the one text.
-fn with_tag(kind: Kind, query: &DataType) -> DataType {
-    static CALLS: AtomicU64 = AtomicU64::new(0);
-    let item = match query {
-        _ if tagged_item(query).is_some() => return query.clone(),
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _)
-            if kind == Kind::Knn && item.data_type().is_numeric() =>
-        {
-            item.data_type()
-        }
-        text if kind == Kind::Match && text.is_string() => text,
-        other => return other.clone(),
-    };
-    DataType::LargeList(Arc::new(Field::new(format!("{CALL_TAG}{}", CALLS.fetch_add(1, Relaxed)), item.clone(), true)))
-}
-
-/// A tagged text as text again. A tagged vector is still a vector.
-fn without_tag(query: &Expr) -> Result<Expr> {
-    let is_text = |data_type: &DataType| tagged_item(data_type).is_some_and(DataType::is_string);
-    Ok(match query {
-        Expr::Cast(cast) if is_text(cast.field.data_type()) => cast.expr.as_ref().clone(),
-        Expr::Literal(ScalarValue::LargeList(list), _) if is_text(list.data_type()) => match list.value(0) {
-            texts if texts.is_empty() => lit(ScalarValue::Utf8(None)),
-            texts => lit(ScalarValue::try_from_array(&texts, 0)?),
-        },
-        other => other.clone(),
-    })
-}
-
 impl GuestFunction {
     fn ours(&self) -> Option<&SearchFunction> {
         self.0.inner().downcast_ref()
@@ -117,8 +76,6 @@ impl ScalarUDFImpl for GuestFunction {
         self.0.signature()
     }
 
-    /// To the host, `a OR (a AND b)` is `a`, but it has another score. So that the host takes no two
-    /// predicates for the same, each one's query is cast to a type of its own.
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
         let mut types = types.to_vec();
         if let (Some(function), Some(query)) = (self.ours(), types.get_mut(1)) {
@@ -128,7 +85,7 @@ impl ScalarUDFImpl for GuestFunction {
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        let untagged = types.iter().map(|it| tagged_item(it).filter(|item| item.is_string()).unwrap_or(it).clone());
+        let untagged = types.iter().map(|it| tagged_text(it).unwrap_or(it).clone());
         self.0.return_type(&untagged.collect::<Vec<_>>())
     }
 
@@ -172,7 +129,7 @@ impl TableFunctionImpl for GuestTableFunction {
         let rows = search.map_or_else(|| LogicalPlanBuilder::scan(self.name, rows, None)?.build(), Ok)?;
         Ok(Arc::new(Called(
             self.guest.clone(),
-            Source { table, rows, schema, score, is_searched: score.is_some(), is_sorted },
+            Source { table, rows, schema, score, is_searched: score.is_some(), is_sorted, calls: Vec::new() },
         )))
     }
 }

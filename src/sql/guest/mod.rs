@@ -5,6 +5,7 @@
 //! session of our own, so that it means what it means everywhere. What the host keeps for itself, or
 //! has made ambiguous, is refused.
 
+mod calls;
 mod exec;
 mod functions;
 mod rule;

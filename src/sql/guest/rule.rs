@@ -9,6 +9,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
+use super::calls::{Call, forget_all};
 use super::exec::{GuestExec, Job};
 use crate::sql::plan::refuse_worst_first;
 
@@ -18,9 +19,11 @@ pub(super) struct CheckStatement;
 
 impl PhysicalOptimizerRule for CheckStatement {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        forget_all();
         let mut ours: Vec<GuestExec> = Vec::new();
         plan.apply(|node| {
             ours.extend(node.downcast_ref().cloned());
+            check_join(node.as_ref())?;
             check_sort(node.as_ref()).map(|()| TreeNodeRecursion::Continue)
         })?;
         for (place, node) in ours.iter().enumerate() {
@@ -50,6 +53,27 @@ impl PhysicalOptimizerRule for CheckStatement {
     }
 }
 
+/// From `a.x = b.y` and a search of `a.x`, the host infers the same search of `b.y`, whose analyzer may be another.
+fn check_join(join: &dyn ExecutionPlan) -> Result<()> {
+    let children = join.children();
+    let ([left, right], true) = (&children[..], join.name().contains("Join")) else { return Ok(()) };
+    let on_the_left = calls_beneath(left.as_ref());
+    if calls_beneath(right.as_ref()).iter().any(|call| on_the_left.contains(call)) {
+        return plan_err!(
+            "this session applies one search to both sides of a join, as it does when the searched column is the \
+             join's key: search in a subquery and join that, or use superfile's own SQL"
+        );
+    }
+    Ok(())
+}
+
+fn calls_beneath(node: &dyn ExecutionPlan) -> Vec<Call> {
+    match node.downcast_ref() {
+        Some(GuestExec { job: Job::Scan(scan), .. }) => scan.calls.clone(),
+        _ => node.children().into_iter().flat_map(|child| calls_beneath(child.as_ref())).collect(),
+    }
+}
+
 /// Fails if this node sorts by a score to take the worst rows, or by one that no search has given.
 fn check_sort(sort: &dyn ExecutionPlan) -> Result<()> {
     let key = sort.properties().output_ordering().filter(|_| sort.name().starts_with("SortExec")).map(|it| it.first());
@@ -62,7 +86,7 @@ fn check_sort(sort: &dyn ExecutionPlan) -> Result<()> {
     if !sources.is_empty() && sources.iter().all(|&(searches, _)| !searches) {
         return plan_err!(
             "this query sorts by {}, but no search reached the table: in this session, bm25_match or knn works only \
-             in a WHERE condition on one superfile table, and not in one that is always true",
+             in a WHERE condition on one superfile table",
             field.name()
         );
     }

@@ -5,16 +5,19 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Result, not_impl_err, plan_err};
+use datafusion::common::{DFSchema, Result, not_impl_err, plan_err};
 use datafusion::datasource::TableType;
 use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableProviderFilterPushDown};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::Guest;
 use super::exec::{GuestExec, Source};
 use super::functions::{as_ours, with_analyzer};
+use super::{Guest, calls};
 use crate::Table;
 use crate::sql::SuperfileProvider;
 use crate::sql::functions::{Kind, SearchFunction, contains, visit_predicates};
@@ -80,6 +83,12 @@ impl TableProvider for GuestTable {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        // The host may yet simplify what it has moved here, as when a subquery's constant takes a column's place.
+        let columns = Arc::new(DFSchema::try_from(self.schema())?);
+        let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(columns).build());
+        for &filter in filters {
+            calls::arrive([simplifier.simplify(unnormalize_col(filter.clone())).as_ref().unwrap_or(filter)])?;
+        }
         self.scored.supports_filters_pushdown(filters)
     }
 
@@ -90,11 +99,13 @@ impl TableProvider for GuestTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        let calls = calls::arrive(filters)?;
         let filters = filters.iter().cloned().map(as_ours).collect::<Result<Vec<_>>>()?;
         let (layout, score) = (self.scored.layout(), self.schema.fields().len() - 1);
         let reads_score = projection.is_none_or(|places| places.contains(&score))
             || filters.iter().any(|filter| !layout.stores_columns_of(filter));
         if reads_score {
+            calls::check_all_arrived(host)?;
             self.check_scores_are_certain(&filters)?;
         }
         let (score, is_searched) = (Some(score), filters.iter().any(searches));
@@ -107,6 +118,7 @@ impl TableProvider for GuestTable {
             score,
             is_searched,
             is_sorted: false,
+            calls,
         };
         GuestExec::scan(&self.guest, host, source, projection, limit)
     }
