@@ -10,7 +10,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::Import;
 use super::rows::{FilePlan, Plan};
 use super::source::Kind;
-use super::survey::{Content, Survey};
+use super::survey::{Content, File, Survey};
 use super::types::{DateOrder, NumberStyle, Profile, Reading};
 use crate::format::{is_same_name, only_name_like};
 use crate::{Definition, Error, Result};
@@ -180,7 +180,7 @@ fn add_file(survey: Survey, columns: &mut Columns, table: Option<&Definition>) -
                 style
             }
             Content::Typed(field) => {
-                columns[at].add_typed(field);
+                columns[at].add_typed(field, matches!(&survey.file, File::Parquet(file) if file.has_far_times));
                 NumberStyle::Plain
             }
         };
@@ -190,10 +190,14 @@ fn add_file(survey: Survey, columns: &mut Columns, table: Option<&Definition>) -
 }
 
 impl Column {
-    /// Of two numeric types the wider is taken. Otherwise the first stands, and the load checks that the rest fit it.
-    fn add_typed(&mut self, field: FieldRef) {
+    /// Of two numeric types the wider is taken, as is the type that holds far times. Otherwise the first
+    /// stands. The load checks that every value fits.
+    fn add_typed(&mut self, field: FieldRef, has_far_times: bool) {
         match &mut self.field {
             _ if self.is_in_table => {}
+            Some(first) if has_far_times && (field.data_type().is_temporal() || field.data_type().is_nested()) => {
+                *first = field;
+            }
             Some(first) if !first.data_type().is_null() => {
                 if let Some(wider) = binary_numeric_coercion(first.data_type(), field.data_type()) {
                     Arc::make_mut(first).set_data_type(wider);

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use glob::{MatchOptions, Pattern};
 use percent_encoding::percent_decode_str;
@@ -41,6 +42,9 @@ impl Import {
                 None => self.list_remote(path, &location).await?,
             });
         }
+        if self.paths.len() > 1 {
+            partition_by_names(&mut sources);
+        }
         let mut seen = HashSet::new();
         sources.retain(|source| seen.insert(source.name.clone()));
         if sources.is_empty() { Err(Error::invalid("no files were given")) } else { Ok(sources) }
@@ -76,15 +80,27 @@ impl Import {
     async fn list_remote(&self, url: &str, location: &Location) -> Result<Vec<Source>> {
         let name = location.to_string();
         // In a URL, `?` starts a query, which may hold credentials and is refused.
-        let (root, pattern) = if url.contains('*') && !url.contains('?') { split_glob(url) } else { (url, "") };
-        let store = (self.locate)(root).connect()?;
-        if pattern.is_empty()
+        let mut store = location.connect()?;
+        if !url.contains('*')
             && let Some(file) = store.as_file().await?
         {
             return Ok(vec![self.named(&name, Place::Remote(store, String::new()), file.size)?]);
         }
+        let mut pattern = "";
+        let mut files = if url.contains('*') { Vec::new() } else { store.list_all_remote().await? };
+        if files.is_empty() && url.contains(WILDCARDS) {
+            let root;
+            (root, pattern) = split_glob(url);
+            store = (self.locate)(root).connect()?;
+            files = store.list_all_remote().await?;
+        }
         let pattern = Pattern::new(pattern).map_err(|error| bad_glob(&name, error))?;
-        let mut files = store.list_all_remote().await?;
+        // Consoles, Hadoop and pyarrow mark a folder with an empty object of its name.
+        let folders: HashSet<_> =
+            files.iter().flat_map(|file| Path::new(&file.name).ancestors().skip(1)).map(Path::to_owned).collect();
+        files.retain(|file| {
+            file.size > 0 || (Format::of_name(&file.name).is_some() && !folders.contains(Path::new(&file.name)))
+        });
         files.retain(|file| {
             let mut within = Path::new(&file.name).ancestors();
             pattern.as_str().is_empty() || within.any(|path| pattern.matches_path_with(path, MATCHING))
@@ -136,7 +152,11 @@ impl Import {
             }
         }
         if sources.is_empty() {
-            return Err(inaccessible(name, "no Parquet, CSV, TSV or JSON Lines file is there"));
+            let seen = others.first().map(|other| {
+                format!(", only files that are hidden, of another format or part of a table, such as {other}")
+            });
+            let cause = format!("no Parquet, CSV, TSV or JSON Lines file is there{}", seen.unwrap_or_default());
+            return Err(inaccessible(name, cause));
         }
         if let Some(first) = others.first() {
             self.progress.note(format!(
@@ -164,8 +184,12 @@ fn walk(root: &Path, path: &Path, entered: &mut HashSet<PathBuf>, found: &mut Ve
     let failed = |error| inaccessible(&name, error);
     let metadata = fs::metadata(path).map_err(failed)?;
     if metadata.is_file() {
-        let parts: Vec<_> = path.strip_prefix(root).unwrap_or(path).iter().map(|part| part.to_string_lossy()).collect();
-        found.push(Found { relative: parts.join("/"), name, place: Place::Local(path.into()), size: metadata.len() });
+        found.push(Found {
+            relative: relative_to(root, path),
+            name,
+            place: Place::Local(path.into()),
+            size: metadata.len(),
+        });
     } else if metadata.is_dir() && entered.insert(path.canonicalize().map_err(failed)?) {
         for entry in fs::read_dir(path).map_err(failed)? {
             let entry = entry.map_err(failed)?;
@@ -183,6 +207,24 @@ fn table_of(relative: &str) -> Option<&str> {
     let (table, log) = folder.split_at(folder.rfind('/').map_or(0, |slash| slash + 1));
     let is_manifest = layout::Name::version(&relative[table.len()..]).is_some();
     (is_manifest || log == "_delta_log" || (log == "metadata" && file.ends_with(".metadata.json"))).then_some(table)
+}
+
+/// Adds the columns of the folders that tell the files apart. A shell turns `in/*` into `in/year=2023 in/year=2024`.
+fn partition_by_names(sources: &mut [Source]) {
+    let Some(first) = sources.first().map(|source| Arc::clone(&source.name)) else { return };
+    let is_shared = |folder: &&Path| sources.iter().all(|source| Path::new(&*source.name).starts_with(folder));
+    let shared = Path::new(&*first).ancestors().skip(1).find(is_shared).unwrap_or(Path::new(""));
+    for source in sources {
+        let mut partition = partition_of(&relative_to(shared, Path::new(&*source.name)));
+        partition.retain(|(column, _)| source.partition.iter().all(|(known, _)| known != column));
+        source.partition.splice(..0, partition);
+    }
+}
+
+/// With forward slashes.
+fn relative_to(folder: &Path, path: &Path) -> String {
+    let parts: Vec<_> = path.strip_prefix(folder).unwrap_or(path).iter().map(|part| part.to_string_lossy()).collect();
+    parts.join("/")
 }
 
 fn partition_of(relative: &str) -> Vec<(String, Option<String>)> {

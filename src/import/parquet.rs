@@ -4,13 +4,16 @@ use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::FieldRef;
+use arrow::array::{ArrayData, RecordBatch, TimestampMicrosecondArray};
+use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use bytes::{Buf, Bytes};
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use datafusion::datasource::file_format::parquet::Int96Coercer;
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
+use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{ChunkReader, Length};
@@ -26,6 +29,8 @@ const BATCH_ROWS: u128 = 8192;
 pub(super) struct ParquetFile {
     pub(super) source: Source,
     metadata: ArrowReaderMetadata,
+    /// Whether it has times that nanoseconds cannot hold, where other files of its kind are read as those.
+    pub(super) has_far_times: bool,
 }
 
 impl ParquetFile {
@@ -48,7 +53,33 @@ impl ParquetFile {
             };
             loaded.map_err(|error| source.invalid(error))
         })?;
-        Ok(Self { source, metadata })
+        Self { source, metadata, has_far_times: false }.with_room_for_times()
+    }
+
+    /// Spark and Hive write times as INT96. Those are read as nanoseconds, which wrap around outside the
+    /// years 1677 to 2262, as for the usual 9999-12-31. A file that has such a time is read as microseconds.
+    fn with_room_for_times(self) -> Result<Self> {
+        let (source, leaves) = (&self.source, self.metadata.parquet_schema());
+        let schema = Int96Coercer::new(leaves, self.metadata.schema(), &TimeUnit::Microsecond).coerce();
+        let Some(schema) = schema.filter(|schema| schema.fields() != self.metadata.schema().fields()) else {
+            return Ok(self);
+        };
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+        let metadata = ArrowReaderMetadata::try_new(Arc::clone(self.metadata.metadata()), options);
+        let metadata = metadata.map_err(|error| source.invalid(error))?;
+        let coarse = Self { source: source.clone(), metadata, has_far_times: true };
+        let is_time = |&leaf: &usize| leaves.column(leaf).physical_type() == PhysicalType::INT96;
+        let (times, mut is_needed) = (ProjectionMask::leaves(leaves, (0..leaves.num_columns()).filter(is_time)), false);
+        for group in 0..self.row_groups() {
+            coarse.read(group, &times, &ImportProgress::default(), |batch| {
+                is_needed |= batch.columns().iter().any(|column| overflows_nanos(&column.to_data()));
+                Ok(())
+            })?;
+            if is_needed {
+                return Ok(coarse);
+            }
+        }
+        Ok(self)
     }
 
     /// A superfile's own row ids are left out. A `score` or `_id` that a query saved is the user's to keep.
@@ -70,6 +101,7 @@ impl ParquetFile {
     pub(super) fn read(
         &self,
         group: usize,
+        columns: &ProjectionMask,
         progress: &ImportProgress,
         mut emit: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
@@ -80,12 +112,14 @@ impl ParquetFile {
         };
         guarded(source, || {
             let batches = match source.open_local()? {
-                Some(file) => self.batches(file, group),
+                Some(file) => self.batches(file, group, columns),
                 None => {
-                    let chunks = row_group.columns().iter().map(|column| column.byte_range());
+                    let chunks =
+                        row_group.columns().iter().enumerate().filter(|&(leaf, _)| columns.leaf_included(leaf));
+                    let chunks = chunks.map(|(_, column)| column.byte_range());
                     let start = chunks.clone().map(|(start, _)| start).min().unwrap_or(0);
                     let end = chunks.map(|(start, len)| start + len).max().unwrap_or(0);
-                    self.batches(Remote::new(source, start, source.fetch(start..end)?), group)
+                    self.batches(Remote::new(source, start, source.fetch(start..end)?), group, columns)
                 }
             };
             for batch in batches.map_err(|error| source.invalid(error))? {
@@ -101,11 +135,22 @@ impl ParquetFile {
         &self,
         bytes: impl ChunkReader + 'static,
         group: usize,
+        columns: &ProjectionMask,
     ) -> Result<ParquetRecordBatchReader, ParquetError> {
         ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone())
             .with_row_groups(vec![group])
+            .with_projection(columns.clone())
             .with_batch_size(batch_rows(self.metadata.metadata().row_group(group)))
             .build()
+    }
+}
+
+fn overflows_nanos(array: &ArrayData) -> bool {
+    match array.data_type() {
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            TimestampMicrosecondArray::from(array.clone()).iter().flatten().any(|time| time.checked_mul(1000).is_none())
+        }
+        _ => array.child_data().iter().any(overflows_nanos),
     }
 }
 

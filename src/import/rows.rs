@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use indexmap::IndexMap;
+use parquet::arrow::ProjectionMask;
 
 use super::Import;
 use super::survey::File;
@@ -84,7 +85,7 @@ impl Assembler {
         match self.file().file.clone() {
             File::Text(source) => in_parallel(self.import.chunks(&source), move |chunk| self.of_text(&chunk)),
             File::Parquet(file) => produce(BATCHES_AHEAD, move |emit| {
-                file.read(piece, &self.import.progress, |batch| emit(self.of_parquet(&batch)?))
+                file.read(piece, &ProjectionMask::all(), &self.import.progress, |batch| emit(self.of_parquet(&batch)?))
             }),
         }
     }

@@ -129,6 +129,18 @@ impl Import {
                 source.name,
                 self.options.spelled("decimal", '.')
             ));
+        } else if given.is_none()
+            && all.has_semicolons
+            && !all.columns.values().any(Profile::needs_decimal_point)
+            && let Some(number) = all.columns.values().find_map(Profile::doubtful_point)
+        {
+            self.progress.note(format!(
+                "read {} on line {} of {} as a fraction; if its point parts thousands, use {}",
+                number.shown,
+                number.line,
+                source.name,
+                self.options.spelled("decimal", ',')
+            ));
         }
         let settled = all.columns.into_iter().map(|(name, mut profile)| {
             let style = profile.settle_style(given, has_commas);

@@ -132,7 +132,8 @@ fn a_folder_brings_its_files_together_by_name() {
     let notes = load(&directory, &["in"]);
     assert!(notes.contains("README.md") && notes.contains("empty.csv is empty"), "{notes}");
     assert_eq!(rows(&directory), all);
-    for paths in [&["in/*/*"][..], &["./in/year*"], &["in", "in/*/*.csv"], &["."]] {
+    let as_a_shell_expands = ["in/year=2023", "in/year=2024/b.tsv", "in/year=__HIVE_DEFAULT_PARTITION__"];
+    for paths in [&["in/*/*"][..], &["./in/year*"], &["in", "in/*/*.csv"], &["."], &as_a_shell_expands] {
         load(&directory, &[&["--overwrite"], paths].concat());
         assert_eq!(rows(&directory), all, "{paths:?}");
     }
@@ -159,4 +160,11 @@ fn an_append_matches_columns_by_name_and_takes_the_tables_types() {
     assert_refused(&directory, &["c.jsonl"], &["already"]);
     load(&directory, &["--upsert", "c.jsonl"]);
     assert!(rows(&directory).starts_with("{\"id\":1,\"zip\":\"5\"}\n{\"id\":2"));
+}
+
+#[test]
+fn one_column_keeps_the_marks_that_end_its_lines() {
+    let directory = with_files(&[("a.csv", b"code\nbreak;\nreturn;\n")]);
+    load(&directory, &["a.csv"]);
+    assert_eq!(rows(&directory), "{\"code\":\"break;\"}\n{\"code\":\"return;\"}\n");
 }

@@ -8,7 +8,10 @@ use datafusion::arrow::array::{ArrayRef, FixedSizeBinaryArray, RecordBatch, Stri
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::basic::LogicalType;
+use datafusion::parquet::data_type::Int96Type;
 use datafusion::parquet::file::metadata::ParquetMetaDataReader;
+use datafusion::parquet::file::writer::SerializedFileWriter;
+use datafusion::parquet::schema::parser::parse_message_type;
 use datafusion_superfile::SuperfileContext;
 use object_store::memory::InMemory;
 use object_store::{ObjectStoreExt, path::Path};
@@ -100,4 +103,27 @@ async fn text_files_are_read_from_an_object_store() {
     let batches = context.sql(sql).await.unwrap().collect().await.unwrap();
     let found = datafusion::arrow::util::display::array_value_to_string(batches[0].column(0), 0).unwrap();
     assert_eq!(found, "1 007 10:30|2 8 noon");
+}
+
+#[test]
+fn sparks_far_times_do_not_wrap_around() {
+    let directory = with_files(&[]);
+    for (name, julian_day, nanos) in [("a.parquet", 2_460_311, 0), ("b.parquet", 5_373_484, 0), ("c.pq", 2_460_311, 7)]
+    {
+        let schema = Arc::new(parse_message_type("message spark { required int96 until; }").unwrap());
+        let file = File::create(directory.path().join(name)).unwrap();
+        let mut writer = SerializedFileWriter::new(file, schema, Default::default()).unwrap();
+        let mut group = writer.next_row_group().unwrap();
+        let mut column = group.next_column().unwrap().unwrap();
+        column.typed::<Int96Type>().write_batch(&[vec![nanos, 0, julian_day].into()], None, None).unwrap();
+        column.close().unwrap();
+        group.close().unwrap();
+        writer.close().unwrap();
+    }
+    assert_refused(&directory, &["b.parquet", "c.pq"], &["c.pq", "column 'until'"]);
+    load(&directory, &["*.parquet"]);
+    assert_eq!(printed(&directory, "csv", "SELECT * FROM 't'"), "until\n2024-01-01T00:00:00\n9999-12-31T00:00:00\n");
+    std::fs::remove_dir_all(directory.path().join("t")).unwrap();
+    load(&directory, &["c.pq"]);
+    assert_eq!(printed(&directory, "csv", "SELECT * FROM 't'"), "until\n2024-01-01T00:00:00.000000007\n");
 }

@@ -162,3 +162,20 @@ fn embeddings_in_cells_become_vectors() {
     let nearest = "SELECT id FROM 't' WHERE knn(v, [0.1, 1]) ORDER BY score LIMIT 9";
     assert_eq!(printed(&directory, "csv", nearest), "id\n3\n5\n2\n6\n7\n");
 }
+
+#[test]
+fn a_time_in_a_named_zone_stays_text() {
+    let directory = with_files(&[("a.csv", b"a,b\n2024-01-01 12:00:00 UTC,2024-01-01 12:00:00 GB\n")]);
+    load(&directory, &["a.csv"]);
+    assert_eq!(rows(&directory), "{\"a\":\"2024-01-01T12:00:00Z\",\"b\":\"2024-01-01 12:00:00 GB\"}\n");
+}
+
+#[test]
+fn a_point_that_may_part_thousands_gets_a_note() {
+    let directory = with_files(&[("a.csv", b"a;b\n1.234;5\n"), ("b.csv", b"a;b\n1.234;0.5\n")]);
+    assert_eq!(load(&directory, &["b.csv"]), "");
+    let notes = load(&directory, &["--overwrite", "a.csv"]);
+    assert!(notes.contains("\"1.234\" on line 2") && notes.contains("--decimal ','"), "{notes}");
+    assert_eq!(load(&directory, &["--overwrite", "a.csv", "--decimal", ","]), "");
+    assert_eq!(rows(&directory), "{\"a\":1234.0,\"b\":5.0}\n");
+}

@@ -155,6 +155,10 @@ fn first_line(text: &str) -> &str {
 fn sniff(sample: &str, present: &[u8]) -> Option<u8> {
     let found = Sniffer::new().quote(Quote::Some(b'"')).sniff_bytes(sample.as_bytes()).ok()?;
     let delimiter = found.dialect.delimiter;
-    let lies_under_a_title = present.is_empty() && DELIMITERS.contains(&delimiter) && found.num_fields > 1;
+    // In a file of one column, a mark that only ends its lines is part of the values.
+    let bare: String = sample.split('"').step_by(2).collect();
+    let separates = |line: &str| line.split(char::from(delimiter)).skip(1).any(|value| !value.trim().is_empty());
+    let lies_under_a_title =
+        present.is_empty() && DELIMITERS.contains(&delimiter) && found.num_fields > 1 && bare.lines().any(separates);
     (present.contains(&delimiter) || lies_under_a_title).then_some(delimiter)
 }

@@ -38,12 +38,17 @@ impl Moment {
         }
         let (nanos, has_offset) = match string_to_time_nanoseconds(time) {
             Ok(nanos) => (nanos, false),
-            // The offset of a named zone depends on the day.
-            Err(_) if time.contains('/') => return None,
+            Err(_) if names_a_zone(time) => return None,
             Err(_) => (string_to_datetime(&Utc, &format!("1970-01-01T{time}")).ok()?.timestamp_nanos_opt()?, true),
         };
         Some(Self { nanos: midnight + i128::from(nanos), has_time: true, has_offset })
     }
+}
+
+/// The offset of a zone other than UTC depends on the day, and a name such as `IST` on the country.
+fn names_a_zone(time: &str) -> bool {
+    let name = time.trim_start_matches(|mark: char| !mark.is_alphabetic());
+    !["", "Z", "z", "UTC", "GMT"].contains(&name)
 }
 
 pub(super) fn is_iso(text: &str) -> bool {

@@ -65,6 +65,9 @@ impl Reading {
                 cell.value.text().map_err(|reason| Misfit::of(cell, reason))
             })?));
         }
+        if *to == Binary {
+            return Ok(cast(&self.parse(cells, rows, &Utf8)?, to)?);
+        }
         let cells: Vec<_> = cells.iter().copied().filter(|cell| !cell.value.raw().trim().is_empty()).collect();
         match to {
             _ if cells.is_empty() => Ok(new_null_array(to, rows)),
@@ -92,7 +95,6 @@ impl Reading {
                 let time = |text: &str, _| whole(string_to_time_nanoseconds(text).ok()?.into(), nanos_in(*unit));
                 cast(&column.each::<_, Int64Array>(time)?, if matches!(to, Time32(_)) { &Int32 } else { &Int64 })?
             }
-            Binary => self.parse(cells, rows, &Utf8)?,
             _ => return Err(Misfit::of(&cells[0], format_args!("is text, from which {to} cannot be read"))),
         };
         let narrow = cast(&wide, to)?;

@@ -164,6 +164,16 @@ impl Profile {
         self.all(NUMBER << comma) && self.some(FRACTION << comma) && !self.all(NUMBER << shift(NumberStyle::Point))
     }
 
+    /// Whether these are numbers only if the point is the decimal mark.
+    pub(in crate::import) fn needs_decimal_point(&self) -> bool {
+        self.all(NUMBER) && !self.all(NUMBER << shift(NumberStyle::Comma)) && self.some(FRACTION)
+    }
+
+    /// One of these numbers, if each is like `1.234`, whose point may part thousands.
+    pub(in crate::import) fn doubtful_point(&self) -> Option<&Example> {
+        self.punctuated.as_ref().filter(|_| self.all(NUMBER) && self.all(NUMBER << shift(NumberStyle::Comma)))
+    }
+
     /// Decides how one file punctuates these numbers: as the user says, or else as its columns show.
     pub(in crate::import) fn settle_style(&mut self, given: Option<NumberStyle>, has_commas: bool) -> NumberStyle {
         let reads_in = |style| self.all(NUMBER << shift(style));
