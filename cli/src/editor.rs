@@ -12,7 +12,7 @@ use rustyline::hint::Hinter;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Context, Editor, Helper};
 
-use crate::shell::{Shell, Stop, has_backslash_escapes};
+use crate::shell::{Shell, Stop, command_in, has_backslash_escapes};
 use crate::splitter::Splitter;
 
 /// Reads and runs statements until `\q` or Ctrl-D. A failed statement is reported, and the loop goes on.
@@ -51,10 +51,12 @@ pub async fn run(shell: &mut Shell, color: bool) -> Result<(), Stop> {
     }
 }
 
-/// Whether the input names a storage option, and so must stay out of the history file.
+/// Whether the input has a storage option, or a URL with a password or a query, and so must stay out of the history.
 fn may_hold_credentials(input: &str) -> bool {
     let input = input.to_ascii_lowercase();
-    input.contains("option") && ["aws", "gcp", "google", "azure", "secret"].iter().any(|word| input.contains(word))
+    let words = ["aws", "gcp", "google", "azure", "secret", "token", "access_key", "account_key"];
+    (input.contains("option") && words.iter().any(|word| input.contains(word)))
+        || input.split('\'').any(|text| text.contains("://") && text.contains(['@', '?']))
 }
 
 /// datafusion-cli's completion and highlighting. Its validator would refuse the statements that we add.
@@ -68,7 +70,7 @@ impl Validator for SqlHelper {
         let input = context.input().trim_start();
         let mut splitter = Splitter::default();
         splitter.push(input, has_backslash_escapes(self.dialect));
-        let complete = input.starts_with('\\') || splitter.is_idle();
+        let complete = command_in(input).is_some() || splitter.is_idle();
         Ok(if complete { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })
     }
 }
@@ -96,3 +98,16 @@ impl Hinter for SqlHelper {
 }
 
 impl Helper for SqlHelper {}
+
+#[cfg(test)]
+mod tests {
+    use super::may_hold_credentials;
+
+    #[test]
+    fn credentials_stay_out_of_the_history() {
+        assert!(may_hold_credentials("COPY t TO 's3://b/t' OPTIONS ('aws.secret_access_key' 'x')"));
+        assert!(may_hold_credentials("SELECT * FROM 's3://key:password@b/t'"));
+        assert!(may_hold_credentials("SELECT * FROM 'az://b/t?sig=x'"));
+        assert!(!may_hold_credentials("COPY t TO 's3://b/t' OPTIONS ('superfile.primary_key' 'id')"));
+    }
+}

@@ -4,7 +4,7 @@ use std::io::{Write, stdout};
 use std::path::Path;
 use std::time::Instant;
 
-use datafusion::common::exec_datafusion_err;
+use datafusion::common::{DataFusionError, exec_err};
 use datafusion_superfile::{Error, Import, Location, WriteMode};
 
 use crate::interrupt::Interrupts;
@@ -16,13 +16,12 @@ const MAX_NOTES: usize = 20;
 const READING: &str = "Reading files";
 
 #[derive(Debug, clap::Args)]
+#[command(override_usage = "superfile load [OPTIONS] <FILE>... <TABLE>")]
 pub struct Load {
-    /// Files, folders or globs, compressed or not; - is standard input
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<String>,
-
-    /// The table's directory or URL. Rows are added if it exists
-    table: String,
+    /// Files, folders or globs, compressed or not (- is standard input), and last the table's
+    /// directory or URL. Rows are added if the table exists
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<String>,
 
     /// Columns to search by words, as in 'title, body(stemmer=english)'
     #[arg(long, value_name = "COLUMNS")]
@@ -103,10 +102,8 @@ pub struct Load {
 
 impl Load {
     pub async fn run(&self) -> Result<(), Stop> {
-        let (start, import, location) = (Instant::now(), self.import()?, Location::new(&self.table));
-        if Path::new(&self.table).is_file() {
-            Err(exec_datafusion_err!("{location} is a file, but the last argument must be the table to load into"))?;
-        }
+        let (files, table) = self.files_and_table()?;
+        let (start, import, location) = (Instant::now(), self.import(files)?, Location::new(table));
         let mode = match (self.upsert, self.overwrite) {
             (true, _) => WriteMode::Upsert,
             (_, true) => WriteMode::Overwrite,
@@ -122,7 +119,12 @@ impl Load {
         if notes.len() > MAX_NOTES {
             eprintln!("And {}.", counted((notes.len() - MAX_NOTES) as u64, "more note"));
         }
-        let (table, rows) = loaded.ok_or(Stop::Interrupted)??;
+        let (table, rows) = loaded.ok_or(Stop::Interrupted)?.map_err(|error| match error.to_string() {
+            cause if cause.ends_with("is in the table already") => {
+                Error::Invalid(format!("{cause}. To replace such rows, use --upsert"))
+            }
+            _ => error,
+        })?;
         if !self.quiet {
             let (snapshot, seconds) = (table.last_snapshot(), start.elapsed().as_secs_f64());
             let mut summary = format!("Loaded {} into {location} in {seconds:.1} s.", counted(rows, "row"));
@@ -137,7 +139,25 @@ impl Load {
         Ok(())
     }
 
-    fn import(&self) -> Result<Import, Error> {
+    /// Refuses a last argument that is more likely one of the files, whose rows would then be left out.
+    fn files_and_table(&self) -> Result<(&[String], &str), DataFusionError> {
+        let Some((table, files @ [_, ..])) = self.paths.split_last() else {
+            return exec_err!("give the table to load into after the files, as in: superfile load docs.csv data/docs");
+        };
+        let (path, location) = (Path::new(table), Location::new(table));
+        let is_data = |name: &str| is_text_file(name) || name.ends_with(".parquet") || name.contains('=');
+        let mut entries = path.read_dir().into_iter().flatten().flatten();
+        let found = match () {
+            () if path.is_file() => "a file",
+            () if path.join("versions").is_dir() => return Ok((files, table)),
+            () if table.contains('*') => "a glob",
+            () if entries.any(|entry| is_data(&entry.file_name().to_string_lossy())) => "a folder of data files",
+            () => return Ok((files, table)),
+        };
+        exec_err!("{location} is {found}, but the last argument must be the table to load into, or a new folder for it")
+    }
+
+    fn import(&self, files: &[String]) -> Result<Import, Error> {
         let joined = |values: &[String]| (!values.is_empty()).then(|| values.join(","));
         let options = [
             ("text", joined(&self.text)),
@@ -158,7 +178,7 @@ impl Load {
             ("decimal", self.decimal.clone()),
         ];
         let mut given = options.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        let import = Import::new(&self.files).with_option_spelling(as_flag);
+        let import = Import::new(files).with_option_spelling(as_flag);
         given.try_fold(import, |import, (name, value)| import.with_option(name, &value))
     }
 }

@@ -15,6 +15,8 @@ use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::MaxRows;
 use futures::TryStreamExt;
 
+use crate::terminal::inert_lines;
+
 pub fn parse_format(name: &str) -> Result<PrintFormat, String> {
     match name.to_ascii_lowercase().as_str() {
         "ndjson" => Ok(PrintFormat::NdJson),
@@ -75,7 +77,9 @@ impl Printer {
                 kept.push(batch);
             }
         }
-        self.format.print_batches(&mut stdout().lock(), rows.schema(), &kept, self.max_rows, true, options)?;
+        let mut table = Vec::new();
+        self.format.print_batches(&mut table, rows.schema(), &kept, self.max_rows, true, options)?;
+        write!(stdout(), "{}", inert_lines(&String::from_utf8_lossy(&table)))?;
         Ok(count)
     }
 

@@ -91,8 +91,7 @@ impl Search {
         let indexed = definition.text_columns();
         if indexed.is_empty() {
             return exec_err!(
-                "the table has no text index. Load it with --text COLUMN, or add one in the shell with \
-                 CREATE INDEX ON '{}' USING bm25 (COLUMN)",
+                "the table has no text index. Add one with: superfile -c \"CREATE INDEX ON '{}' USING bm25 (COLUMN)\"",
                 Location::new(&self.table)
             );
         }
@@ -107,7 +106,8 @@ impl Search {
             // The score is always shown.
             let is_stored = |name: &&String| *name != "score" || names.clone().any(|stored| stored == "score");
             let wanted: Vec<_> = self.columns.iter().filter(is_stored).cloned().collect();
-            return chosen(&wanted, &names.collect::<Vec<_>>(), "column");
+            let row_id = Some("_id").filter(|id| names.clone().all(|stored| stored != *id));
+            return chosen(&wanted, &names.chain(row_id).collect::<Vec<_>>(), "column");
         }
         if self.format.is_some() {
             return Ok(names.filter(|name| !vectors.contains(name)).collect());

@@ -48,6 +48,16 @@ pub fn unreadable(path: &Path, error: &io::Error) -> DataFusionError {
     exec_datafusion_err!("cannot read {}: {error}", path.display())
 }
 
+/// What follows a backslash, or the command that a newcomer's `exit`, `quit` or `help` stands for.
+pub fn command_in(line: &str) -> Option<&str> {
+    let is = |word: &str| line.trim_end().trim_end_matches(';').eq_ignore_ascii_case(word);
+    match line.strip_prefix('\\') {
+        Some(command) => Some(command.trim_end()),
+        None if is("exit") || is("quit") => Some("q"),
+        None => is("help").then_some("?"),
+    }
+}
+
 pub fn has_backslash_escapes(dialect: Dialect) -> bool {
     dialect_from_str(dialect).is_some_and(|dialect| dialect.supports_string_literal_backslash_escape())
 }
@@ -89,8 +99,8 @@ impl Shell {
         let mut buffer = String::new();
         while script.read_line(&mut buffer)? > 0 {
             let line = if splitter.is_idle() { buffer.trim_start_matches('\u{feff}').trim_start() } else { &buffer };
-            if splitter.is_idle() && line.starts_with('\\') {
-                self.run_command(line[1..].trim_end()).await?;
+            if let Some(command) = command_in(line).filter(|_| splitter.is_idle()) {
+                self.run_command(command).await?;
             } else if !(splitter.is_idle() && line.starts_with("#!")) {
                 for statement in splitter.push(line, has_backslash_escapes(self.dialect())) {
                     self.run_statement(&statement).await?;

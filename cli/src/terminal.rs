@@ -18,14 +18,24 @@ pub fn inert(text: &str) -> String {
     text.chars().map(shown).collect()
 }
 
+/// The same for text of several lines.
+pub fn inert_lines(text: &str) -> String {
+    text.split('\n').map(inert).collect::<Vec<_>>().join("\n")
+}
+
 /// An error's message, which may quote a file. The prefixes that tell a user nothing are left out.
 pub fn describe(error: &DataFusionError) -> String {
-    let message = match error {
-        DataFusionError::Execution(message) => message.clone(),
-        DataFusionError::External(cause) => cause.to_string(),
-        other => other.to_string(),
-    };
-    message.lines().map(inert).collect::<Vec<_>>().join("\n")
+    match error {
+        // One word is the name of the optimizer's rule that met the error.
+        DataFusionError::Context(context, cause) if !context.contains(' ') => describe(cause),
+        DataFusionError::Context(context, cause) => format!("{}: {}", inert_lines(context), describe(cause)),
+        DataFusionError::Diagnostic(_, cause) => describe(cause),
+        DataFusionError::Shared(cause) => describe(cause),
+        DataFusionError::Execution(message) | DataFusionError::Plan(message) => inert_lines(message),
+        DataFusionError::External(cause) => inert_lines(&cause.to_string()),
+        DataFusionError::SQL(cause, _) => inert_lines(&cause.to_string()),
+        other => inert_lines(&other.to_string()),
+    }
 }
 
 /// `1 row`, `1,200 rows`.

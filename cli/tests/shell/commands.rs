@@ -63,7 +63,8 @@ fn a_files_text_cannot_command_the_terminal() {
     let notes = load(&directory, &["--text", "body", "a.csv"]);
     let found = output(&directory, &["search", "t", "oak"]);
     assert!(found.contains("**oak**") && found.contains("_score: -0."), "{found}");
-    for text in [failed, notes, found, output(&directory, &["inspect", "t"])] {
+    let table = printed(&directory, "table", "SELECT * FROM 't'");
+    for text in [failed, notes, found, table, output(&directory, &["inspect", "t"])] {
         assert!(
             text.contains('\u{fffd}') && !text.contains(['\x1b', '\x07', '\x08', '\u{9b}', '\u{202e}']),
             "{text:?}"
@@ -100,4 +101,25 @@ async fn the_parts_of_a_table_add_up_to_its_files() {
     assert_eq!(printed(&directory, "csv", &stored), format!("n\n{pages}\n"));
     assert_eq!(pages + space.text_indexes[0].1 + space.key_indexes + space.other, file.bytes);
     assert!(space.key_indexes > 20_000 && space.text_indexes[0].1 > 20_000 && space.other < 40_000, "{space:?}");
+}
+
+#[test]
+fn a_newcomers_mistakes_say_what_to_do() {
+    let directory = with_files(&[("a/1.csv", b"id,body\n1,oak\n"), ("b/2.csv", b"id,body\n2,elm\n")]);
+    load(&directory, &["a", "--text", "body", "--primary-key", "id"]);
+    for (arguments, expected) in [
+        (&["load", "a"][..], "give the table to load into"),
+        (&["load", "a", "b"], "b is a folder of data files"),
+        (&["load", "a", "b/*.csv"], "b/*.csv is a glob"),
+        (&["load", "a", "t"], "use --upsert"),
+        (&["-c", "SELECT id FROM 't' WHERE bm25_match('oak')"], "Error: wrong number of arguments"),
+        (&["-c", "SELECT * FROM a/b"], "Error: sql parser error: Expected"),
+    ] {
+        let run = run(&directory, arguments);
+        assert!(run.status == Some(1) && run.err.contains(expected), "{arguments:?}: {}", run.err);
+    }
+    assert_eq!(std::fs::read_dir(directory.path().join("b")).unwrap().count(), 1);
+    assert!(output(&directory, &["search", "t", "oak", "--columns", "_id"]).starts_with("1.  _id: "));
+    let typed = output(&directory, &["-q", "-c", "help", "exit;", "SELECT 'too late'"]);
+    assert!(typed.contains("list the tables") && !typed.contains("too late"), "{typed}");
 }
