@@ -1,5 +1,6 @@
 """SQL."""
 
+import os
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -25,6 +26,8 @@ class Connection:
         """Gives a table, or rows held in memory, exactly this name, in place of whatever had it."""
         if isinstance(table, Table):
             self._connection.register_table(name, table._table)
+        elif isinstance(table, str | os.PathLike):
+            raise TypeError("register takes superfile.open(path), or rows; in SQL, a path in quotes is a table already")
         else:
             rows = batches(table)
             self._connection.register_rows(name, rows.schema, list(rows.batches))

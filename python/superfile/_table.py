@@ -1,6 +1,5 @@
 """Creating, opening, searching and changing a table."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -8,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import pyarrow as pa
 
 from . import _native
-from ._data import Data, Path, source, spelled
+from ._data import Data, Path, located, source, spelled
 from ._host import parts_for
 
 Mode: TypeAlias = Literal["any", "all", "phrase", "prefix", "fuzzy", "query"]
@@ -110,7 +109,7 @@ class Table:
         return self._table.append(source(data, read_options))
 
     def upsert(self, data: Data, **read_options: Any) -> int:
-        """Adds rows in place of any with the same primary keys. Of several with one key, the last stays."""
+        """Adds whole rows in place of any with the same primary keys. Of several with one key, the last stays."""
         return self._table.upsert(source(data, read_options))
 
     def overwrite(self, data: Data, **read_options: Any) -> int:
@@ -206,7 +205,7 @@ def create(
     named = {"text": text, "vector": vector, "primary_key": primary_key, "cluster_by": cluster_by}
     indexes = [(option, _column_list(columns)) for option, columns in named.items() if columns]
     rows = source(data, read_options)
-    return Table(_native.Table.create(os.fsdecode(location), spelled(storage_options), rows, indexes))
+    return Table(_native.Table.create(located(location), spelled(storage_options), rows, indexes))
 
 
 def open(
@@ -219,7 +218,7 @@ def open(
         storage_options: Settings for the object store, which override the environment.
         max_staleness: How long reads may go without checking for other handles' commits.
     """
-    return Table(_native.Table.open(os.fsdecode(location), spelled(storage_options), max_staleness))
+    return Table(_native.Table.open(located(location), spelled(storage_options), max_staleness))
 
 
 def _column_list(columns: Indexes) -> str:
@@ -229,7 +228,10 @@ def _column_list(columns: Indexes) -> str:
         return '"' + str.replace(word, '"', '""') + '"'
 
     def with_settings(column: str) -> str:
-        settings = spelled(columns[column]) if isinstance(columns, Mapping) else []
+        given = columns[column] if isinstance(columns, Mapping) else None
+        if not isinstance(given, Mapping | None):
+            raise TypeError(f"the settings of '{column}' must be a dict, such as {{'stemmer': 'english'}}")
+        settings = spelled(given)
         return f"{quoted(column)}({', '.join(f'{quoted(name)}={quoted(value)}' for name, value in settings)})"
 
     return ", ".join(map(with_settings, [columns] if isinstance(columns, str) else columns))

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ KINDS: dict[str, Callable[[Path], Any]] = {
     "pandas of arrays": lambda _: pd.DataFrame(ROWS).assign(v=list(np.eye(2, dtype="f4"))),
     "pandas with stray row numbers": lambda _: pd.DataFrame(ROWS, index=[7, 3]),
     "pandas with a named index": lambda _: pd.DataFrame(ROWS).set_index("id"),
+    "pandas with a column as its index": lambda _: pd.DataFrame(ROWS).set_index("id", drop=False),
     "pandas categories": lambda _: pd.DataFrame(ROWS).astype({"body": "category"}),
     "polars": lambda _: pl.DataFrame(ROWS),
     "polars arrays": lambda _: pl.DataFrame(ROWS).cast({"v": pl.Array(pl.Float32, 2), "body": pl.Categorical}),
@@ -51,6 +52,8 @@ KINDS: dict[str, Callable[[Path], Any]] = {
     "dicts of arrays": lambda _: [row | {"v": np.array(row["v"], "f4")} for row in ROWS],
     "generator of dicts": lambda _: (row for row in ROWS),
     "columns": lambda _: ARROW.to_pydict() | {"v": np.eye(2, dtype="f4")},
+    "columns of polars": lambda _: pl.DataFrame(ROWS).to_dict(),
+    "columns of pandas": lambda _: dict(pd.DataFrame(ROWS, index=["a", "b"])) | {"v": pd.DataFrame(np.eye(2))},
     "parquet": lambda folder: parquet(folder / "in.parquet", ARROW),
     "several files": lambda folder: [parquet(folder / f"{n}.parquet", ARROW[n : n + 1]) for n in range(2)],
     "csv": lambda folder: saved(folder / "in.csv", 'id,body,v\n1,disk full,"[1.0,0]"\n2,"pool, slow","[0,1.0]"\n'),
@@ -81,6 +84,50 @@ def test_reading_options(tmp_path: Path) -> None:
         superfile.create(tmp_path / "u", ROWS, primary_keys="id")
     with pytest.raises(superfile.StorageError, match="absent"):
         table.append(tmp_path / "absent.csv")
+
+
+def test_reading_options_as_lists_and_dicts(tmp_path: Path) -> None:
+    path = saved(tmp_path / "in.csv", "NA,1.10,2.5\nn/a,2,3\n")
+    types = {"b": "text", "c": "decimal(4,2)"}
+    table = superfile.create(tmp_path / "t", path, columns=["a", "b", "c"], null=["NA", "n/a"], types=types)
+    assert table.search(limit=1).to_pylist() == [{"a": None, "b": "1.10", "c": Decimal("2.50")}]
+    with pytest.raises(InvalidInputError, match="comma"):
+        table.append(path, columns=["a,b", "c"])
+
+
+def test_a_tilde_is_the_home_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("HOME", str(tmp_path))
+    saved(tmp_path / "in.csv", "id\n1\n")
+    assert superfile.create("~/t", "~/in.csv").location == superfile.open("~/t").location == str(tmp_path / "t")
+
+
+def test_a_pandas_index_of_labels_is_kept(tmp_path: Path) -> None:
+    frame = pd.DataFrame({"n": [1]}, index=["oak.txt"])
+    assert superfile.create(tmp_path / "t", frame).search().to_pylist() == [{"n": 1, "index": "oak.txt"}]
+    stacked = pd.concat({"elm": frame.reset_index(drop=True)})
+    assert superfile.create(tmp_path / "u", stacked).search().to_pylist() == [{"n": 1, "level_0": "elm"}]
+
+
+NOON = datetime(2020, 1, 2, 12)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"a": [date(2020, 1, 1), NOON]},
+        {"a": [NOON, NOON.replace(tzinfo=UTC)]},
+        {"a": [NOON, 5]},
+        {"a": [1.5, True]},
+        {"a": [b"oak", "elm"]},
+        {"a": [pd.Timestamp("2020-01-01 00:00:00.000000001")]},
+        [{"a": {"days": [date(2020, 1, 1)]}}, {"a": None}, {"a": {"days": [None, NOON]}}],
+        pd.DataFrame({"a": [date(2020, 1, 1), None, NOON]}),
+        pl.DataFrame({"a": pl.Series([object()], dtype=pl.Object)}),
+    ],
+)
+def test_values_that_would_change_are_refused(tmp_path: Path, data: Any) -> None:
+    with pytest.raises(InvalidInputError, match="column 'a"):
+        superfile.create(tmp_path / "t", data)
 
 
 def test_what_a_load_leaves_out_is_logged(tmp_path: Path, caplog: pytest.LogCaptureFixture) -> None:
@@ -115,7 +162,9 @@ def test_changes(scratch: Table) -> None:
     assert scratch.optimize().rows_purged > 0
     assert scratch.vacuum().files_removed == 0 < scratch.vacuum(timedelta(0)).files_removed
     assert scratch.search(limit=None).sort_by("id") == before
-    assert pq.read_table(Path(scratch.location, "data")).num_rows == len(before) == scratch.delete("true")
+    assert (
+        pq.read_table(Path(scratch.location, "data"), columns=["id"]).num_rows == len(before) == scratch.delete("true")
+    )
 
 
 @pytest.mark.parametrize(
@@ -129,6 +178,7 @@ def test_changes(scratch: Table) -> None:
         (lambda table: table.append([{"id": -1, "embedding": [1.0]}]), InvalidInputError, "embedding"),
         (lambda table: table.append({"id": [-1, -2], "body": ["x"]}), InvalidInputError, "length"),
         (lambda table: table.append({"id": -1, "body": "x"}), TypeError, r"pass \[row\]"),
+        (lambda table: table.append({"id": [-1, -2], "body": {"x", "y"}}), TypeError, "one set"),
         (lambda table: table.append([{"id": -1}, 5]), TypeError, "every row"),
         (lambda table: table.append([ARROW.select(["id"])[:0], 5]), TypeError, "found int"),
         (lambda table: table.overwrite(None), TypeError, "found NoneType"),
