@@ -1,6 +1,6 @@
 """Text, vector and hybrid search over a few support notes, embedded with all-MiniLM-L6-v2.
 
-    pip install ./python huggingface_hub numpy onnxruntime tokenizers
+    pip install ./python huggingface_hub numpy onnxruntime 'tokenizers<1'
     python examples/hybrid_retrieval.py ["a question" ...]
 
 The first run downloads the model, about 90 MB, from Hugging Face.
