@@ -186,8 +186,8 @@ impl KeyIndex {
             while !reader.rest().is_empty() && !codes.is_empty() {
                 let KeyRun { code, row, more } = KeyRun::read(&mut reader, first, rows)?;
                 first = code;
-                while codes.first().is_some_and(|&code| code < first) {
-                    codes = &codes[1..];
+                if codes[0] < first {
+                    codes = &codes[codes.partition_point(|&code| code < first)..];
                 }
                 let within = codes.iter().take_while(|&&code| code - first <= more.into());
                 found.extend(within.map(|&code| (row + (code - first) as u32, code)));

@@ -8,16 +8,22 @@ use arrow::datatypes::Int64Type;
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::array_value_to_string;
 use foldhash::HashSet;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::shared_codes::rows_with_shared_codes;
-use super::{KeyKind, RowAddress, SearchStats, Snapshot};
+use super::{DataFile, KeyKind, RowAddress, SearchStats, Snapshot};
 use crate::codec::Bitmap;
 use crate::format::ColumnRanges;
 use crate::manifest::{FileEntry, FileId};
 use crate::{Error, Result};
 
-/// How many keys are looked up at once.
-const KEY_BATCH: u32 = 1 << 16;
+/// Looking up a batch of unordered keys may read every key index through. So however many keys there are, they
+/// make this many batches, as long as each has between so many keys and so many bytes.
+const KEY_BATCHES: usize = 8;
+const LEAST_BATCH_KEYS: usize = 1 << 16;
+const MOST_BATCH_BYTES: u64 = 256 << 20;
+/// How many files' deleted rows are read at once.
+const CONCURRENT_FILES: usize = 32;
 /// Merging the key indexes of two sides beats looking one up in the other unless that is this many times as large.
 const MERGE_RATIO: u64 = 8;
 
@@ -26,10 +32,20 @@ impl Snapshot {
         self.fetch_columns(rows, &self.key_columns(key), &SearchStats::default()).await
     }
 
+    /// How many of so many keys of this snapshot to look up at once.
+    fn key_batch(&self, key: KeyKind, keys: usize) -> usize {
+        let columns = self.key_columns(key);
+        let key_bytes = self.manifest().files.iter().map(|FileEntry { meta, .. }| {
+            columns.iter().map(|column| meta.column_bytes(column.id)).sum::<u64>() / u64::from(meta.rows.max(1))
+        });
+        let most = MOST_BATCH_BYTES / key_bytes.max().unwrap_or(0).max(1);
+        keys.div_ceil(KEY_BATCHES).min(most as usize).max(LEAST_BATCH_KEYS)
+    }
+
     /// The live rows of `other` that have the keys of these rows of this snapshot, ascending.
     pub(super) async fn rows_in(&self, other: &Self, key: KeyKind, rows: &[RowAddress]) -> Result<Vec<RowAddress>> {
         let mut found = Vec::new();
-        for rows in rows.chunks(KEY_BATCH as usize) {
+        for rows in rows.chunks(self.key_batch(key, rows.len())) {
             found.extend(other.find_keys(key, &self.keys(key, rows).await?).await?);
         }
         Ok(in_order(found))
@@ -49,12 +65,16 @@ impl Snapshot {
 
     /// Those of these rows that are live.
     pub(super) async fn only_live(&self, rows: impl IntoIterator<Item = RowAddress>) -> Result<Vec<RowAddress>> {
-        let (rows, mut kept) = (Vec::from_iter(rows), Vec::new());
-        for rows in rows.chunk_by(|a, b| a.file == b.file) {
-            let live = self.files()[rows[0].file as usize].live_rows().await?;
-            kept.extend(rows.iter().filter(|row| live.as_ref().is_none_or(|live| live.contains(row.row))));
-        }
-        Ok(kept)
+        let mut rows = Vec::from_iter(rows);
+        let files = rows.chunk_by(|a, b| a.file == b.file).map(|rows| &self.files()[rows[0].file as usize]);
+        let reads: Vec<_> = files.map(DataFile::live_rows).collect();
+        let live: Vec<_> = stream::iter(reads).buffered(CONCURRENT_FILES).try_collect().await?;
+        let (mut run, mut file) = (0, rows.first().map(|row| row.file));
+        rows.retain(|row| {
+            run += usize::from(file.replace(row.file) != Some(row.file));
+            live[run].as_ref().is_none_or(|live| live.contains(row.row))
+        });
+        Ok(rows)
     }
 
     /// The rows whose key a later row has too, ascending; unless `all`, just some. The snapshot must have no deletes.
@@ -64,11 +84,11 @@ impl Snapshot {
         if self.rows() <= 1 {
             return Ok(Vec::new());
         }
-        let suspects = rows_with_shared_codes(self.files(), key).await?;
+        let suspects = members(&rows_with_shared_codes(self.files(), key).await?);
         let mut repeated: Vec<_> = self.manifest().files.iter().map(|file| Bitmap::empty(file.meta.rows)).collect();
-        for (file, span) in self.spans(|_| KEY_BATCH).into_iter().rev() {
-            let rows = suspects[file as usize].iter_in(span).filter(|&row| !repeated[file as usize].contains(row));
-            let rows = addresses(file, rows);
+        for rows in suspects.rchunks(self.key_batch(key, suspects.len())) {
+            let rows =
+                Vec::from_iter(rows.iter().copied().filter(|row| !repeated[row.file as usize].contains(row.row)));
             if rows.is_empty() {
                 continue;
             }
@@ -82,7 +102,7 @@ impl Snapshot {
             }
             earlier.for_each(|(row, _)| repeated[row.file as usize].insert(row.row));
         }
-        Ok(repeated.iter().zip(0..).flat_map(|(rows, file)| addresses(file, rows.iter())).collect())
+        Ok(members(&repeated))
     }
 
     /// The error for a second row with the key of `row`.
@@ -118,6 +138,11 @@ fn last_occurrences(keys: &[ArrayRef]) -> Result<UInt32Array> {
 
 pub(super) fn addresses(file: u32, rows: impl IntoIterator<Item = u32>) -> Vec<RowAddress> {
     rows.into_iter().map(|row| RowAddress { file, row }).collect()
+}
+
+/// The rows in a set for each file, ascending.
+fn members(files: &[Bitmap]) -> Vec<RowAddress> {
+    files.iter().zip(0..).flat_map(|(rows, file)| addresses(file, rows.iter())).collect()
 }
 
 /// Ascending and distinct.
@@ -156,18 +181,14 @@ impl Clashes {
             let old = base.with_files(base.definition().clone(), unchecked);
             // Reads the keys of the smaller side, and looks them up in the larger.
             let (small, large) = if added.rows() <= old.rows() { (added, &old) } else { (&old, added) };
-            let suspects = match small.rows() > u64::from(KEY_BATCH).max(large.rows() / MERGE_RATIO) {
-                true => Some(rows_with_shared_codes(&[small.files(), large.files()].concat(), key).await?),
-                false => None,
+            let suspects = match small.rows() > (LEAST_BATCH_KEYS as u64).max(large.rows() / MERGE_RATIO) {
+                true => rows_with_shared_codes(&[small.files(), large.files()].concat(), key).await?,
+                false => small.manifest().files.iter().map(|file| Bitmap::full(file.meta.rows)).collect(),
             };
-            let mut found = Vec::new();
-            for (file, span) in small.spans(|_| KEY_BATCH) {
-                let rows = span.filter(|&row| suspects.as_ref().is_none_or(|rows| rows[file as usize].contains(row)));
-                let rows = small.only_live(addresses(file, rows)).await?;
-                found.extend(small.rows_in(large, key, &rows).await?);
-            }
+            let suspects = small.only_live(members(&suspects[..small.files().len()])).await?;
+            let mut found = small.rows_in(large, key, &suspects).await?;
             if std::ptr::eq(large, added) {
-                found = added.rows_in(&old, key, &in_order(found)).await?;
+                found = added.rows_in(&old, key, &found).await?;
             }
             self.found.extend(found.iter().map(|row| (old.manifest().files[row.file as usize].id, row.row)));
         }

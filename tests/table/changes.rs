@@ -175,6 +175,14 @@ async fn repeats_are_found_among_many_unordered_keys_in_many_files() {
     found.sort_unstable();
     expected.sort_unstable();
     assert!(found == expected);
+
+    // Keys that all match and all repeat, in several batches.
+    let third = [scattered(0..70_000), scattered(0..70_000)].concat();
+    table.upsert(rows(&third)).await.unwrap();
+    let mut found = integers(scan(&table.last_snapshot(), &["id"]).await.unwrap().column(0));
+    assert!(found[found.len() - 70_000..] == third[70_000..]);
+    found.sort_unstable();
+    assert!(found == expected);
 }
 
 #[tokio::test]
