@@ -22,7 +22,7 @@ pub enum Error {
         detail: String,
     },
 
-    /// The file is Parquet, but no superfile: it never was one, or another tool rewrote it.
+    /// The file is no superfile: it never was one, or another tool rewrote it.
     #[error("{0}")]
     NotSuperfile(String),
 

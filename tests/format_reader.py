@@ -219,7 +219,8 @@ def check_table(table: Path) -> list[tuple[str, int]]:
                 text[file.id] = check_file(table / name, file.meta, manifest.definition)
         check_version(table, manifest, text)
         history.append((manifest.operation, sum(file.meta.rows - file.deleted_rows for file in manifest.files)))
-    assert (table / "versions/latest").read_bytes() == struct.pack("<QB", manifest.version, 0) + data
+    hint = (table / "versions/latest").read_bytes()
+    assert (hint[:8], hint[9 + hint[8] :]) == (struct.pack("<Q", manifest.version), data)
     return history
 
 

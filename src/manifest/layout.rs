@@ -12,6 +12,9 @@ pub(crate) const HINT: &str = "versions/latest";
 /// Created twice to see that a store refuses the second time.
 pub(crate) const PROBE: &str = "versions/probe";
 
+/// Is not empty while a writer that has kept losing races asks the others to wait.
+pub(crate) const TURN: &str = "versions/turn";
+
 /// Ends the name of a local file that is still being written.
 pub(crate) const UNFINISHED: &str = ".tmp";
 
@@ -23,9 +26,9 @@ pub(crate) fn blob(table: TableId, file: FileId) -> String {
     format!("{BLOBS}/{:08x}-{:016x}.blob", table.0, file.0)
 }
 
-/// Where a local manifest is written before it gets its number.
+/// Where a local manifest is written before it gets its number. Not in `VERSIONS`, which only commits should change.
 pub(crate) fn draft(table: TableId, file: FileId) -> String {
-    format!("{VERSIONS}/{:08x}-{:016x}{UNFINISHED}", table.0, file.0)
+    blob(table, file) + UNFINISHED
 }
 
 /// Is there while `table` is loaded for its first commit, so that the uploads of a killed load are known as ours.
@@ -62,7 +65,8 @@ impl Name {
         if is_object(name) {
             return Some(Self::Object(table, file));
         }
-        let unfinished = name == draft(table, file) || name.strip_suffix(UNFINISHED).is_some_and(is_object);
+        let is_draft = |name| name == format!("{VERSIONS}/{:08x}-{:016x}", table.0, file.0);
+        let unfinished = name.strip_suffix(UNFINISHED).is_some_and(|name| is_object(name) || is_draft(name));
         unfinished.then_some(Self::Unfinished(table))
     }
 

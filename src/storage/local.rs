@@ -1,7 +1,7 @@
 //! Files on a local disk.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -52,6 +52,14 @@ impl Local {
         Ok(files)
     }
 
+    /// Replaces a file's contents in place, neither atomically nor durably.
+    pub(super) fn overwrite(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        // Some file systems flush a file that is emptied and written again, so this is cut afterwards.
+        let mut file = File::options().write(true).create(true).truncate(false).open(self.path(name))?;
+        file.write_all(bytes)?;
+        file.set_len(bytes.len() as u64)
+    }
+
     pub(super) fn remove(&self, name: &str) -> Result<()> {
         let path = self.path(name);
         if_present(&path, fs::remove_file(&path)).map(drop)
@@ -96,6 +104,17 @@ impl FileState {
     }
 }
 
+/// The inode number, and when the inode last changed, which no program can set. `None` if that is unknown.
+pub(super) fn inode(_path: &Path) -> Option<(u64, (i64, i64))> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        fs::metadata(_path).ok().map(|inode| (inode.ino(), (inode.ctime(), inode.ctime_nsec())))
+    }
+    #[cfg(not(unix))]
+    None
+}
+
 /// Maps a file that should have `size` bytes.
 #[expect(unsafe_code)]
 pub(super) fn map(path: &Path, size: u64) -> Result<(Bytes, FileState)> {
@@ -126,7 +145,7 @@ pub(super) fn create(path: &Path) -> Result<File> {
     file.map_err(|error| failed(path, &error))
 }
 
-fn create_parents(path: &Path) -> io::Result<()> {
+pub(super) fn create_parents(path: &Path) -> io::Result<()> {
     let Some(directory) = path.parent().filter(|directory| !directory.exists()) else { return Ok(()) };
     create_parents(directory)?;
     match fs::create_dir(directory) {

@@ -2,15 +2,21 @@
 //!
 //! A vacuum removes manifests lowest first. So while a manifest known to be genuine is still there,
 //! the numbers above it run unbroken up to the newest, and can be probed without listing.
+//!
+//! Only another program can leave a gap, at which probes stop short. A writer must not commit into one, so it
+//! lists the manifests unless their directory is just as the last commit left it.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
 use std::path::PathBuf;
 
-use super::local::{FileState, Local, create, failed, if_present, sync, sync_name};
+use super::local::{FileState, Local, create, create_parents, failed, if_present, inode, sync, sync_name};
 use super::log::{Hint, Identity, Latest, Placed, Stamp, Stored};
 use crate::manifest::layout::{self, Name};
 use crate::{Error, Result};
+
+/// Enough of a hint to hold its tag.
+const HINT_HEAD: u64 = 64;
 
 pub(super) struct LocalStamp {
     /// Held open so that no later file gets its inode number.
@@ -53,14 +59,59 @@ impl Local {
             {
                 return Ok(if let Latest::Known = found { Latest::Other(hinted) } else { found });
             }
-            let Some(version) = self.highest_listed()? else { return Ok(Latest::Absent) };
-            let stored = self.read_version(version)?;
-            // Since the listing, a vacuum may have freed the number and a stray taken it. A stray is never highest.
-            if self.highest_listed()? == Some(version) {
-                let missing = || Error::Missing { file: self.manifest_path(version).display().to_string() };
-                return stored.map(Latest::Other).ok_or_else(missing);
+            if let Some(found) = self.latest_listed()? {
+                return Ok(found);
             }
         }
+    }
+
+    /// [`Self::latest`], even if it lies beyond a gap.
+    pub(super) fn latest_to_follow(&self, known: Option<&Stamp>) -> Result<Latest> {
+        loop {
+            let found = self.latest(known)?;
+            let stamp = match &found {
+                Latest::Known => known,
+                Latest::Other(stored) => Some(&stored.stamp),
+                Latest::Absent => None,
+            };
+            if !stamp.map_or(Ok(false), |stamp| self.is_before_gap(stamp.version))? {
+                return Ok(found);
+            }
+            if let Some(found) = self.latest_listed()? {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// `None` if another writer committed meanwhile.
+    fn latest_listed(&self) -> Result<Option<Latest>> {
+        let Some(version) = self.highest_listed()? else { return Ok(Some(Latest::Absent)) };
+        let stored = self.read_version(version)?;
+        // Since the listing, a vacuum may have freed the number and a stray taken it. A stray is never highest.
+        if self.highest_listed()? != Some(version) {
+            return Ok(None);
+        }
+        let missing = || Error::Missing { file: self.manifest_path(version).display().to_string() };
+        Ok(Some(Latest::Other(stored.ok_or_else(missing)?)))
+    }
+
+    /// Whether `version` has no successor, and yet is not the highest.
+    fn is_before_gap(&self, version: u64) -> Result<bool> {
+        let next = self.manifest_path(version.saturating_add(1));
+        Ok(!self.is_last_change(version)
+            && FileState::at(&next)?.is_none()
+            && self.highest_listed()? > Some(version)
+            && FileState::at(&next)?.is_none())
+    }
+
+    /// Whether no name has come or gone among the manifests since `version` was committed. Removing its draft was the
+    /// last change to its inode. In a copy of the table such times say nothing, and the hint names another directory.
+    fn is_last_change(&self, version: u64) -> bool {
+        let Some((directory, changed_at)) = inode(&self.path(layout::VERSIONS)) else { return false };
+        let mut head = Vec::with_capacity(HINT_HEAD as usize);
+        inode(&self.manifest_path(version)).is_some_and(|(_, committed_at)| changed_at <= committed_at)
+            && File::open(self.path(layout::HINT)).and_then(|hint| hint.take(HINT_HEAD).read_to_end(&mut head)).is_ok()
+            && Hint::decode(&head).is_some_and(|hint| hint.tag.parse() == Ok(directory))
     }
 
     /// Probes upward from a genuine manifest. `None` if that is gone, which makes the probes worthless.
@@ -90,11 +141,9 @@ impl Local {
     }
 
     fn write_hint(&self, version: u64, manifest: &[u8]) {
-        let hint = Hint { version, tag: "", manifest }.encode();
-        // Some file systems flush a file that is emptied and written again, so this is cut afterwards.
-        let file = File::options().write(true).create(true).truncate(false).open(self.path(layout::HINT));
+        let tag = inode(&self.path(layout::VERSIONS)).map(|(directory, _)| directory.to_string()).unwrap_or_default();
         // A lost or torn hint only costs the next reader a listing.
-        let _ = file.and_then(|mut file| file.write_all(&hint).and_then(|()| file.set_len(hint.len() as u64)));
+        let _ = self.overwrite(layout::HINT, &Hint { version, tag: &tag, manifest }.encode());
     }
 
     fn highest_listed(&self) -> Result<Option<u64>> {
@@ -122,9 +171,12 @@ impl Local {
     /// Syncs the manifest under the name `draft`, links it to its number, and syncs that name.
     pub(super) fn place(&self, base: Option<(u64, u64)>, version: u64, draft: &str, bytes: &[u8]) -> Result<Placed> {
         let (draft, path) = (self.path(draft), self.manifest_path(version));
+        if base.is_some() && self.is_before_gap(version - 1)? {
+            return Ok(Placed::Unsure(None));
+        }
         let mut file = create(&draft)?;
-        let linked =
-            file.write_all(bytes).and_then(|()| sync(&file, &draft)).and_then(|()| fs::hard_link(&draft, &path));
+        let written = file.write_all(bytes).and_then(|()| sync(&file, &draft));
+        let linked = written.and_then(|()| create_parents(&path)).and_then(|()| fs::hard_link(&draft, &path));
         // If this fails, a vacuum removes the draft.
         let _ = fs::remove_file(&draft);
         match linked {

@@ -1,5 +1,6 @@
 //! Where a table lies, and how to reach it.
 
+use std::env::home_dir;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,6 +29,7 @@ enum Place {
 
 impl Location {
     /// A local path, or a `file://`, `s3://`, `gs://` or `az://` URL. Any other scheme needs [`Self::with_store`].
+    /// A path that starts with `~/` is in the home directory.
     pub fn new(location: &str) -> Self {
         let is_scheme = |text: &str| text.len() > 1 && text.chars().all(|c| c.is_alphanumeric() || "+-.".contains(c));
         Self::at(match location.split_once("://") {
@@ -35,6 +37,9 @@ impl Location {
                 let file =
                     Url::parse(location).ok().filter(|url| url.scheme() == "file" && !location.contains(['?', '#']));
                 file.and_then(|url| url.to_file_path().ok()).map_or_else(|| Place::Url(location.into()), Place::Path)
+            }
+            _ if let Some((rest, home)) = location.strip_prefix("~/").and_then(|rest| Some((rest, home_dir()?))) => {
+                Place::Path(home.join(rest.trim_start_matches('/')))
             }
             _ => Place::Path(location.into()),
         })

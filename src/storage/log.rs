@@ -43,7 +43,7 @@ pub(crate) struct Stored {
 /// ```
 pub(super) struct Hint<'a> {
     pub(super) version: u64,
-    /// Empty if unknown.
+    /// The manifest's tag in an object store, and its directory's inode number on a disk. Empty if unknown.
     pub(super) tag: &'a str,
     pub(super) manifest: &'a [u8],
 }
@@ -87,6 +87,14 @@ impl Store {
     pub(crate) async fn latest(&self, known: Option<&Stamp>) -> Result<Latest> {
         match self {
             Self::Local(local) => local.latest(known),
+            Self::Remote(remote) => remote.latest(known).await,
+        }
+    }
+
+    /// [`Self::latest`] for a writer, whom no missing manifest may mislead.
+    pub(crate) async fn latest_to_follow(&self, known: Option<&Stamp>) -> Result<Latest> {
+        match self {
+            Self::Local(local) => local.latest_to_follow(known),
             Self::Remote(remote) => remote.latest(known).await,
         }
     }

@@ -16,6 +16,7 @@ mod object;
 mod remote;
 mod remote_log;
 mod secrets;
+mod turn;
 mod upload;
 mod view;
 
@@ -31,6 +32,7 @@ pub(crate) use local::SYNCED;
 pub use location::Location;
 pub(crate) use log::{Latest, Placed, Stamp, Stored};
 pub(crate) use object::{Object, Slot};
+pub(crate) use turn::Turn;
 pub(crate) use upload::Upload;
 pub(crate) use view::{Blocks, View};
 
@@ -167,9 +169,13 @@ fn task_failed(error: tokio::task::JoinError) -> Error {
     }
 }
 
-/// Waits a random time up to `limit`. Needs no timer in the caller's runtime.
+/// Waits a random time up to `limit`.
 pub(crate) async fn back_off(limit: Duration) -> Result<()> {
-    let wait = limit.mul_f64(fastrand::f64());
+    pause(limit.mul_f64(fastrand::f64())).await
+}
+
+/// Needs no timer in the caller's runtime.
+async fn pause(wait: Duration) -> Result<()> {
     blocking(move || {
         std::thread::sleep(wait);
         Ok(())

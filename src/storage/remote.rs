@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
@@ -31,13 +32,15 @@ pub(crate) struct Remote {
     secrets: Secrets,
     pub(super) requests: Semaphore,
     creates_if_absent: OnceCell<()>,
+    /// As of the last listing of the manifests.
+    pub(super) turn_is_claimed: AtomicBool,
 }
 
 impl Remote {
     pub(super) fn new(store: Arc<dyn ObjectStore>, url: &Url, root: Path, cache: Cache, secrets: Secrets) -> Self {
         let url = url.as_str().trim_end_matches('/').to_owned();
         let (requests, creates_if_absent) = (Semaphore::new(MAX_REQUESTS), OnceCell::new());
-        Self { store, url, root, cache, secrets, requests, creates_if_absent }
+        Self { store, url, root, cache, secrets, requests, creates_if_absent, turn_is_claimed: false.into() }
     }
 
     pub(super) fn with_cache(&self, cache: Cache) -> Self {
@@ -49,6 +52,7 @@ impl Remote {
             secrets: self.secrets.clone(),
             requests: Semaphore::new(MAX_REQUESTS),
             creates_if_absent: self.creates_if_absent.clone(),
+            turn_is_claimed: false.into(),
         }
     }
 

@@ -3,6 +3,8 @@
 //! One listing that starts at the last known manifest shows both that it is still the same object
 //! and whether any is newer.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytes::Bytes;
 use object_store::PutMode;
 
@@ -28,6 +30,7 @@ impl Remote {
     async fn versions_from(&self, first: Option<&Stamp>) -> Result<Vec<Stamp>> {
         let after = first.map(|first| layout::manifest(first.version.saturating_sub(1)));
         let listed = self.list(layout::VERSIONS, after.as_deref()).await?;
+        self.turn_is_claimed.store(listed.iter().any(|file| file.name == layout::TURN && file.size > 0), Relaxed);
         let mut stamps: Vec<_> = listed.into_iter().filter_map(Stamp::of_listed).collect();
         stamps.sort_unstable_by_key(Stamp::version);
         Ok(stamps)

@@ -16,7 +16,8 @@ use crate::manifest::{Manifest, Operation, layout};
 use crate::storage::{Latest, Location};
 use crate::{Error, Result};
 
-/// After this many runs, a change stops starting over for plain appends, or steady ones would starve it.
+/// After this many runs, or one if they are slow, a change stops starting over for plain appends. So it need not
+/// take a turn, which would hold them up.
 const STRICT_RUNS: u32 = 3;
 
 /// The rows that [`Table::change`] is to delete from a snapshot and add to it.
@@ -86,7 +87,8 @@ impl Change {
         }
         let mut rows = std::mem::take(&mut self.removal.rows);
         let names_its_rows = !self.removal.everything && !self.removal.same_keys;
-        let tolerates = if runs > STRICT_RUNS && names_its_rows { Tolerates::Appends } else { Tolerates::Upkeep };
+        let has_waited = runs > if transaction.is_slow() { 1 } else { STRICT_RUNS };
+        let tolerates = if has_waited && names_its_rows { Tolerates::Appends } else { Tolerates::Upkeep };
         let added = self.added.map(NewRows::Here);
         let mut write = Write::prepare(transaction, operation, tolerates, self.removal, added).await?;
         for ids in self.ids {

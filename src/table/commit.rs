@@ -1,7 +1,8 @@
 //! The one path by which a table gets a new version.
 //!
 //! A writer uploads its files, and then tries to create the manifest after the newest. If another
-//! writer gets there first, it fits its change to the new version and tries again.
+//! writer gets there first, it fits its change to the new version and tries again. One that
+//! keeps losing takes a [`Turn`], during which the others wait.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,14 +10,18 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::edit::{Analyzed, Edit, analyze, check_dimensions, deleted_rows, with_deletes};
-use super::head::Head;
+use super::head::{Head, Purpose};
 use super::snapshot::Version;
 use super::terms::{TermUpdate, deleted_terms};
 use super::uploads::Uploads;
 use super::{Snapshot, Table};
 use crate::manifest::{FileId, Manifest, Marks, layout, unique_id};
-use crate::storage::{Placed, back_off};
+use crate::storage::{Placed, Turn, back_off};
 use crate::{Error, Result};
+
+/// A write takes a turn once it has lost this many races, or has been losing for this long.
+const LOSSES_BEFORE_TURN: u32 = 16;
+const SLOW: Duration = Duration::from_secs(1);
 
 /// How many races a write may lose.
 const MAX_ATTEMPTS: u32 = 500;
@@ -37,11 +42,15 @@ pub(super) struct Transaction {
     table: Table,
     uploads: Arc<Uploads>,
     head: Head,
+    began_at: Instant,
     checked_at: Instant,
     attempts: u32,
     first_lost_at: Option<Instant>,
     /// How long it took to lose the last race, which sets the scale for backing off.
     race_time: Duration,
+    turn: Option<Turn>,
+    /// The most that one turn lasts, lest a write hold up another that it waits for.
+    turn_time: Option<Duration>,
     /// Saves later attempts from analyzing the same rows.
     analyzed: Analyzed,
     terms: TermUpdate,
@@ -57,7 +66,7 @@ impl Transaction {
                 table.location()
             )));
         }
-        let (head, ()) = futures::try_join!(table.newest(), table.store().check_writable())?;
+        let (head, ()) = futures::try_join!(table.newest_for(Purpose::Writing), table.store().check_writable())?;
         Ok(Self::on(table, head))
     }
 
@@ -67,10 +76,13 @@ impl Transaction {
             table: Table { uploads: Some(uploads.clone()), ..table.clone() },
             uploads,
             head,
+            began_at: Instant::now(),
             checked_at: Instant::now(),
             attempts: 0,
             first_lost_at: None,
             race_time: Duration::ZERO,
+            turn: None,
+            turn_time: None,
             analyzed: Default::default(),
             terms: TermUpdate::default(),
             rebuilds_terms: false,
@@ -101,7 +113,7 @@ impl Transaction {
 
     async fn refresh(&mut self) -> Result<()> {
         let is_creating = self.manifest().version == 0;
-        match self.table.shared.refresh().await? {
+        match self.table.shared.refresh(Purpose::Writing).await? {
             Some(head) if is_creating || head.version.manifest.table == self.manifest().table => self.move_to(head),
             None if is_creating => {}
             _ => return Err(self.table_is_gone()),
@@ -133,11 +145,16 @@ impl Transaction {
         Error::Conflict(format!("the table at {location} was removed or replaced during the write"))
     }
 
-    /// Call this after losing a race. Gives way for a random time, or gives up.
+    /// Whether starting over is costly.
+    pub(super) fn is_slow(&self) -> bool {
+        self.began_at.elapsed() > SLOW
+    }
+
+    /// Call this after losing a race. Gives way for a random time, takes a turn, or gives up.
     pub(super) async fn lost(&mut self) -> Result<()> {
         self.attempts += 1;
-        let is_slow = self.first_lost_at.get_or_insert_with(Instant::now).elapsed() > PATIENCE;
-        if self.attempts >= if is_slow { MAX_SLOW_ATTEMPTS } else { MAX_ATTEMPTS } {
+        let losing_for = self.first_lost_at.get_or_insert_with(Instant::now).elapsed();
+        if self.attempts >= if losing_for > PATIENCE { MAX_SLOW_ATTEMPTS } else { MAX_ATTEMPTS } {
             return Err(Error::Conflict(format!(
                 "other writers changed {} during each of {} tries at this write, so nothing was changed; \
                  split it into smaller ones, or pause those writers",
@@ -145,11 +162,22 @@ impl Transaction {
                 self.attempts
             )));
         }
-        if self.attempts > 1 {
-            back_off((self.race_time * self.attempts.min(8)).min(Duration::from_secs(2))).await?;
-            self.refresh().await?;
+        if self.attempts == 1 {
+            return Ok(());
         }
-        Ok(())
+        if self.attempts < LOSSES_BEFORE_TURN && losing_for < SLOW {
+            back_off((self.race_time * self.attempts.min(8)).min(Duration::from_secs(2))).await?;
+        } else if self.turn.as_ref().is_none_or(Turn::is_over) {
+            let longest = *self.turn_time.get_or_insert(2 * (self.began_at.elapsed() + SLOW));
+            self.turn = self.table.store().take_turn(longest).await?;
+        }
+        self.refresh().await
+    }
+
+    async fn end_turn(&mut self) {
+        if let Some(turn) = self.turn.take() {
+            turn.end().await;
+        }
     }
 
     /// Passes `error` on, unless a vacuum may have caused it by removing files of `read` or uploads
@@ -208,11 +236,17 @@ impl Transaction {
         }
         let version = Arc::new(Version::new(self.table.store(), false, manifest, &[&base.state, &edit.next.state]));
 
+        if self.turn.as_ref().is_none_or(Turn::is_over) {
+            self.table.store().wait_for_turn().await?;
+        }
         let (started, objects) = (Instant::now(), self.uploads.hand_over(&version.manifest));
         let won = self.place(&version).await;
         self.race_time = started.elapsed();
         if !matches!(won, Ok(true) | Err(Error::CommitUnknown { .. })) {
             self.uploads.take_back(objects);
+        }
+        if let Ok(true) = won {
+            self.end_turn().await;
         }
         won
     }
@@ -261,7 +295,7 @@ impl Transaction {
     /// The newest version, and the id of the commit that has the number of `ours` in its history.
     /// `None` if that number is still free.
     async fn winner(&self, ours: &Manifest) -> Result<Option<(Head, u64)>> {
-        let Some(head) = self.table.shared.refresh().await? else { return Ok(None) };
+        let Some(head) = self.table.shared.refresh(Purpose::Writing).await? else { return Ok(None) };
         let newest = &head.version.manifest;
         let commit = match newest.commit_of(ours.version) {
             _ if newest.table != ours.table => newest.commits[0],
@@ -292,13 +326,15 @@ impl Transaction {
             done => done,
         };
         self.discard().await;
-        if let Ok(None) = run {
-            self.lost().await?;
+        match run {
+            Ok(None) => self.lost().await?,
+            _ => self.end_turn().await,
         }
         run
     }
 
     pub(super) async fn finish<T>(mut self, result: Result<T>) -> Result<T> {
+        self.end_turn().await;
         self.discard().await;
         result
     }

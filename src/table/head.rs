@@ -28,6 +28,13 @@ pub(super) struct Shared {
     checked_at: AtomicU64,
 }
 
+/// What the newest version is wanted for.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Reading,
+    Writing,
+}
+
 /// The newest version known.
 #[derive(Clone)]
 pub(super) struct Head {
@@ -63,7 +70,7 @@ impl Shared {
     }
 
     /// The newest version as of some moment during this call; `None` if there is no table.
-    pub(super) async fn refresh(&self) -> Result<Option<Head>> {
+    pub(super) async fn refresh(&self, purpose: Purpose) -> Result<Option<Head>> {
         let known = self.head();
         let must_reopen = known.version.changed_under_mappings();
         let (manifest, stamp) = if self.is_lone {
@@ -73,7 +80,11 @@ impl Shared {
                 Some(file) => (Box::pin(read_lone(&self.store, &file)).await?, None),
             }
         } else {
-            match self.store.latest(known.stamp.as_deref()).await? {
+            let latest = match purpose {
+                Purpose::Reading => self.store.latest(known.stamp.as_deref()).await?,
+                Purpose::Writing => self.store.latest_to_follow(known.stamp.as_deref()).await?,
+            };
+            match latest {
                 Latest::Absent => return Ok(None),
                 Latest::Known if !must_reopen => return Ok(Some(known)),
                 Latest::Known => (known.version.manifest.clone(), known.stamp.clone()),
@@ -119,7 +130,13 @@ async fn read_lone(store: &Store, file: &Listed) -> Result<Manifest> {
     let (name, mut wanted) = (store.path(""), TAIL_GUESS);
     loop {
         let suffix = store.read_range("", file.size, file.size.saturating_sub(wanted)..file.size).await?;
-        match open_tail(&name, file.size, &suffix).map_err(|error| error.in_file(&name))? {
+        let tail = open_tail(&name, file.size, &suffix).map_err(|error| error.in_file(&name));
+        if tail.is_err() && file.size >= 4 && store.read_range("", file.size, 0..4).await? != b"PAR1"[..] {
+            return Err(Error::NotSuperfile(format!(
+                "{name} is neither a table nor a Parquet file; load it into a table to search it"
+            )));
+        }
+        match tail? {
             Tail::Needs(more) if more > wanted && wanted < file.size => wanted = more,
             Tail::Needs(_) => return Err(Error::corrupt("its footer points outside it").in_file(name)),
             Tail::Read(definition, meta) => {
@@ -226,6 +243,10 @@ impl Table {
     }
 
     pub(super) async fn newest(&self) -> Result<Head> {
-        self.shared.refresh().await?.ok_or_else(|| Error::NoTable(self.location()))
+        self.newest_for(Purpose::Reading).await
+    }
+
+    pub(super) async fn newest_for(&self, purpose: Purpose) -> Result<Head> {
+        self.shared.refresh(purpose).await?.ok_or_else(|| Error::NoTable(self.location()))
     }
 }

@@ -32,11 +32,11 @@ async fn data_manifest_and_directories_are_synced_before_a_commit_returns() {
     };
     let definition = Definition::new(&one_row().schema()).unwrap();
     let table = Table::create(directory.path().join("t").as_path().into(), definition).await.unwrap();
-    assert_eq!(synced(), ["", "t", "t/versions/x.tmp", "t/versions"]);
+    assert_eq!(synced(), ["", "t", "t/blobs/x.tmp", "t", "t/versions"]);
     table.append(stream::iter([Ok(one_row())])).await.unwrap();
-    assert_eq!(synced(), ["t", "t/data/x.parquet", "t/data", "t/versions/x.tmp", "t/versions"]);
+    assert_eq!(synced(), ["t", "t/data/x.parquet", "t/data", "t/blobs/x.tmp", "t/versions"]);
     table.append(stream::iter([Ok(one_row())])).await.unwrap();
-    assert_eq!(synced(), ["t/data/x.parquet", "t/data", "t/versions/x.tmp", "t/versions"]);
+    assert_eq!(synced(), ["t/data/x.parquet", "t/data", "t/blobs/x.tmp", "t/versions"]);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::fs;
 
 use datafusion_superfile::{Condition, Result, Table};
+use futures::StreamExt;
 
 use crate::support::*;
 
@@ -129,6 +130,46 @@ async fn a_lost_manifest_is_reported_and_swallows_no_write() {
     assert!(site.open().await.verify().await.unwrap()[0].path.ends_with(third));
     site.open().await.append(docs(&[(4, "yew")])).await.unwrap();
     assert_eq!(contents(&site.open().await).await.len(), 4);
+}
+
+#[tokio::test]
+async fn no_writer_commits_into_a_gap() {
+    for (lost, in_a_copy) in [(2, false), (40, false), (2, true)] {
+        let site = Site::local();
+        let (table, other) = (site.create(&TREE_FILES[..1]).await, site.open().await.with_auto_compact(false));
+        let (stale, hint) = (site.open().await, site.read("versions/latest").await);
+        // The gap opens while a change is under way. File times advance in ticks of some milliseconds.
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        let open_gap = async {
+            for id in 0..=lost {
+                other.append(docs(&[(10 + id, "yew")])).await.unwrap();
+            }
+            for version in 3..3 + lost {
+                site.remove(&format!("versions/{version:020}.manifest")).await;
+            }
+            site.write("versions/latest", hint).await;
+        };
+        let rows = docs(&[(2, "elm")]);
+        if in_a_copy {
+            open_gap.await;
+            let copy = Site::local();
+            // The manifest before the gap is the last file to arrive.
+            let (last, first): (Vec<_>, Vec<_>) =
+                site.names("").await.into_iter().partition(|name| name.ends_with("02.manifest"));
+            for name in first.iter().chain(&last) {
+                copy.write(name, site.read(name).await).await;
+            }
+            copy.open().await.append(rows).await.unwrap();
+            assert_eq!(contents(&copy.open().await).await.len() as i64, 3 + lost);
+            assert_eq!(stale.delete(&word("yew")).await.unwrap() as i64, 1 + lost);
+        } else {
+            let nothing = futures::stream::once(open_gap).filter_map(async |()| None);
+            table.with_auto_compact(false).append(nothing.chain(rows)).await.unwrap();
+            let snapshot = site.open().await.snapshot().await.unwrap();
+            assert_eq!((snapshot.version() as i64, snapshot.rows() as i64), (4 + lost, 3 + lost));
+            assert_fails(stale.append(docs(&[(10, "yew")])).await, &["id = 10"]);
+        }
+    }
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! Several writers, stalled writers and lost replies.
 
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use datafusion_superfile::{Definition, Error, Operation, Table, TextSettings};
 use futures::StreamExt;
@@ -259,8 +259,53 @@ async fn steady_appends_do_not_starve_a_change() {
         table.append(docs(&[(next.fetch_add(1, Relaxed), "oak")])).await?;
         updating(snapshot, &search, |_| "yew".into()).await
     };
-    assert_eq!(table.change(Operation::Update, plan).await.unwrap().added, 5);
+    let updated = table.change(Operation::Update, plan).await.unwrap().added;
+    let runs = next.load(Relaxed) as u64 - 10;
+    assert!((2..=4).contains(&runs) && updated == runs + 1, "{updated} rows in {runs} runs");
     assert_eq!(ranking(&table, "oak").await.len(), 1, "the last append is ordered after the change");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_slow_update_finishes_among_fast_deletes_and_upserts() {
+    for site in Site::both() {
+        let rows: Vec<_> = (0..2000).map(|id| (id, "oak")).collect();
+        let (table, other, search) = (site.create(&[&rows]).await, site.open().await, word("oak"));
+        let (is_done, commits) = (AtomicBool::new(false), AtomicI64::new(0));
+        // Each run lasts until the other writer has committed, or has plainly stopped.
+        let plan = |snapshot| async {
+            let (before, started) = (commits.load(Relaxed), Instant::now());
+            while commits.load(Relaxed) < before + 2 && started.elapsed() < Duration::from_secs(1) {
+                tokio::time::sleep(Duration::from_millis(300)).await;
+            }
+            updating(snapshot, &search, |body| format!("{body} yew")).await
+        };
+        let slow = async { (table.change(Operation::Update, plan).await, is_done.store(true, Relaxed)).0 };
+        let fast = async {
+            while !is_done.load(Relaxed) {
+                match commits.load(Relaxed) {
+                    id if id % 2 == 0 => other.delete(&with_id(id)).await.unwrap(),
+                    id => other.upsert(docs(&[(id, "elm")])).await.unwrap(),
+                };
+                commits.fetch_add(1, Relaxed);
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::join!(slow, fast).0.unwrap();
+        let commits = commits.into_inner();
+        let body = |id| if id < commits { (id % 2 == 1).then_some((id, "elm")) } else { Some((id, "oak yew")) };
+        assert_eq!(contents(&table).await, contents_of(&Vec::from_iter((0..2000).filter_map(body))));
+    }
+}
+
+#[tokio::test]
+async fn the_turn_of_a_killed_writer_runs_out() {
+    let append = async |site: Site| {
+        let table = site.create(&[]).await;
+        site.write("versions/turn", vec![7; 8]).await;
+        table.append(docs(&TREES)).await.unwrap();
+        assert_eq!((contents(&table).await, site.read("versions/turn").await), (contents_of(&TREES), vec![]));
+    };
+    futures::future::join_all(Site::both().map(append)).await;
 }
 
 #[tokio::test]

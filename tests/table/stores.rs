@@ -144,3 +144,10 @@ mod s3 {
         assert_fails(Table::create("s3://no-such-bucket/docs".into(), definition()).await, &["NoSuchBucket"]);
     }
 }
+
+#[test]
+fn a_tilde_is_the_home_directory_only_at_the_start() {
+    let home = std::env::home_dir().unwrap_or("~".into());
+    assert_eq!(Location::new("~/docs").to_string(), home.join("docs").display().to_string());
+    assert_eq!(["~docs", "a/~/docs"].map(|path| Location::new(path).to_string()), ["~docs", "a/~/docs"]);
+}
