@@ -86,13 +86,10 @@ impl Cluster for Client {
     }
 
     fn accepts(&self, plan: Arc<dyn ExecutionPlan>) -> bool {
-        let types = |plan: &dyn ExecutionPlan| {
-            plan.schema().fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>()
-        };
         // Several such parts may go into one job.
         let bytes = self.codec.encode(Arc::clone(&plan)).ok().filter(|bytes| bytes.len() <= MAX_MESSAGE_BYTES / 4);
         bytes.is_some_and(|bytes| {
-            self.codec.decode(&bytes, &self.stock).is_ok_and(|decoded| types(&*decoded) == types(&*plan))
+            self.codec.decode(&bytes, &self.stock).is_ok_and(|decoded| is_intact(&*decoded, &*plan))
         })
     }
 
@@ -106,6 +103,16 @@ impl Cluster for Client {
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, job::rows(Arc::clone(&self.link), request))))
     }
+}
+
+/// Whether each operator kept its types and its limit, which some encode in 32 bits.
+fn is_intact(decoded: &dyn ExecutionPlan, plan: &dyn ExecutionPlan) -> bool {
+    let outline = |plan: &dyn ExecutionPlan| {
+        let types: Vec<_> = plan.schema().fields().iter().map(|field| field.data_type().clone()).collect();
+        (types, plan.fetch(), plan.children().len())
+    };
+    outline(decoded) == outline(plan)
+        && decoded.children().into_iter().zip(plan.children()).all(|(decoded, plan)| is_intact(&**decoded, &**plan))
 }
 
 /// Only DataFusion's settings for execution are sent: a host's own may hold credentials.

@@ -57,6 +57,10 @@ fn distributed() -> Vec<String> {
         "SELECT *, _id FROM docs ORDER BY id".into(),
         "SELECT id, body FROM docs WHERE id BETWEEN 900 AND 2100 ORDER BY body DESC, id LIMIT 7".into(),
         "SELECT count(*) FROM (SELECT title FROM docs LIMIT 1234)  WHERE title <> ''".into(),
+        // Limits that do not fit in 32 bits.
+        "SELECT count(*) FROM (SELECT unnest(embedding) FROM docs LIMIT 4294967298)".into(),
+        "SELECT count(*) FROM (SELECT title FROM docs WHERE id % 2 = 0 LIMIT 4294967298)".into(),
+        "SELECT k, count(*) FROM (SELECT kind AS k FROM docs) GROUP BY k ORDER BY k".into(),
         "SELECT id, rank() OVER (PARTITION BY kind ORDER BY title) FROM docs ORDER BY id LIMIT 50".into(),
         format!("SELECT id FROM docs WHERE {TEXT} AND id < 40 UNION ALL SELECT id FROM docs WHERE id > 5990 ORDER BY id"),
         "SELECT id, score FROM docs VERSION AS OF 1 WHERE bm25_match(body, 'full') ORDER BY score LIMIT 10".into(),
