@@ -15,6 +15,7 @@ mod context;
 pub mod distribute;
 mod functions;
 mod guest;
+mod layout;
 mod plan;
 mod provider;
 mod relation;

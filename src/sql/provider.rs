@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Constraint, Constraints, Result, TableReference, plan_datafusion_err, plan_err};
+use datafusion::common::{Constraints, Result, TableReference, plan_err};
 use datafusion::datasource::{DefaultTableSource, TableType, provider_as_source};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableSource};
@@ -14,88 +14,10 @@ use futures::FutureExt;
 
 use super::config::SuperfileOptions;
 use super::functions::is_self_contained;
+use super::layout::{Layout, Output};
 use super::plan::{NoScore, check_score};
 use super::search::{Cut, Request, SearchExec};
-use crate::format::Column;
 use crate::{Definition, Snapshot, Table};
-
-/// What one column of a scan holds.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Output {
-    Stored(Column),
-    Score,
-    /// The score that one of the search's predicates gives by itself.
-    SideScore(usize),
-    /// The row's address, packed into a number that sorts as ties between scores do.
-    Address,
-    /// Stands in for a stored column that is fetched later, by address.
-    Deferred(Column),
-    /// The number of rows, in a scan that returns only that.
-    Count,
-}
-
-impl Output {
-    /// The column that is read for this one.
-    pub(super) fn stored(&self) -> Option<&Column> {
-        if let Self::Stored(column) = self { Some(column) } else { None }
-    }
-
-    /// The stored column that a filter means by this one.
-    pub(super) fn column(&self) -> Option<&Column> {
-        match self {
-            Self::Stored(column) | Self::Deferred(column) => Some(column),
-            _ => None,
-        }
-    }
-}
-
-/// The columns of a scan, which stay as they were planned however the table is altered.
-#[derive(Clone, Debug)]
-pub(super) struct Layout {
-    definition: Definition,
-    pub(super) outputs: Vec<Output>,
-    pub(super) schema: SchemaRef,
-    constraints: Constraints,
-}
-
-impl Layout {
-    fn new(definition: Definition, row_id: bool, score: bool) -> Self {
-        let stored = definition.columns().iter().chain(row_id.then(|| definition.row_id_column()));
-        let stored = stored.map(|column| (Output::Stored(column.clone()), Arc::clone(&column.field)));
-        let columns = stored.chain(score.then(|| (Output::Score, definition.score_field()))).collect();
-        Self::of(definition, columns)
-    }
-
-    fn of(definition: Definition, columns: Vec<(Output, FieldRef)>) -> Self {
-        let (outputs, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-        let place = |id| outputs.iter().position(|output| matches!(output, Output::Stored(column) if column.id == id));
-        let key: Option<Vec<_>> = definition.primary_key().iter().map(|&id| place(id)).collect();
-        let key = key.filter(|key| !key.is_empty()).map(Constraint::PrimaryKey);
-        let constraints = Constraints::new_unverified(key.into_iter().collect());
-        Self { definition, outputs, schema: Arc::new(Schema::new(fields)), constraints }
-    }
-
-    fn columns(&self) -> Vec<(Output, FieldRef)> {
-        self.outputs.iter().cloned().zip(self.schema.fields().iter().cloned()).collect()
-    }
-
-    pub(super) fn named(&self, name: &str) -> Option<&Output> {
-        self.schema.fields().find(name).map(|(place, _)| &self.outputs[place])
-    }
-
-    /// Whether all the columns that `expr` names are stored ones.
-    pub(super) fn stores_columns_of(&self, expr: &Expr) -> bool {
-        expr.column_refs().iter().all(|column| self.named(&column.name).and_then(Output::column).is_some())
-    }
-}
-
-/// The same column in `snapshot`, where it may have another name or a new index.
-pub(super) fn column_in<'a>(snapshot: &'a Snapshot, planned: &Column) -> Result<&'a Column> {
-    let found = snapshot.definition().column_by_id(planned.id);
-    found
-        .filter(|column| column.field.data_type() == planned.field.data_type())
-        .ok_or_else(|| plan_datafusion_err!("the column {} was dropped after this query was planned", planned.name()))
-}
 
 /// A superfile table for `SessionContext::register_table`.
 ///
@@ -231,6 +153,14 @@ impl SuperfileProvider {
         self.with_layout(Layout::of(layout.definition.clone(), columns))
     }
 
+    /// Gives this column of strings as views.
+    pub(super) fn viewing(&self, place: usize) -> Self {
+        let layout = self.layout();
+        let mut columns = layout.columns();
+        Arc::make_mut(&mut columns[place].1).set_data_type(DataType::Utf8View);
+        self.with_layout(Layout::of(layout.definition.clone(), columns))
+    }
+
     /// Reads `snapshot`, with the same columns.
     pub(super) fn pinned(&self, snapshot: Snapshot) -> Self {
         Self { snapshot: Some(snapshot), layout: Some(self.layout()), ..self.clone() }
@@ -293,10 +223,14 @@ impl TableProvider for SuperfileProvider {
             None => options.for_reading(&self.table).snapshot().await?,
         };
         let request = Request::new(&snapshot, &layout, filters, session.execution_props(), &options)?;
-        if !request.uses_index {
+        // The Parquet source reads a partition's files in turn, so it would keep a DELETE waiting on an object store.
+        let is_row_id = |place: usize| layout.outputs[place].stored() == Some(layout.definition.row_id_column());
+        let partitions = session.config_options().execution.target_partitions;
+        let has_queue = !self.table.is_local() && snapshot.files().len() > partitions;
+        let lists_remote_ids = has_queue && matches!(projection[..], [only] if is_row_id(only));
+        if !request.uses_index && !lists_remote_ids {
             return super::scan::plan(session, &snapshot, &layout, projection, filters, limit).await;
         }
-        let partitions = session.config_options().execution.target_partitions;
         Ok(Arc::new(SearchExec::new(request, &layout, &projection, filters, self.cut, limit, partitions)?))
     }
 

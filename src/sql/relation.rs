@@ -1,14 +1,17 @@
 //! Adds `score` to a table where it is read. The catalog's table lacks it, so INSERT needs no value for it.
+//!
+//! This planner is asked last, so it also refuses the clauses that DataFusion would parse and then ignore.
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, TableReference, plan_err};
+use datafusion::common::{Result, TableReference, not_impl_err, plan_err};
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::sqlparser::ast::{Expr, Ident, TableFactor};
 
 use super::SuperfileProvider;
+use super::plan::any_node;
 
 /// The hint on a relation that we have handed back to DataFusion.
 const SEEN: &str = "superfile: seen";
@@ -22,11 +25,17 @@ impl RelationPlanner for AddScore {
         mut relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<RelationPlanning> {
+        let ignored = ignored_clause(&relation);
         let TableFactor::Table { name, alias, args: None, with_hints, .. } = &mut relation else {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         };
         let is_seen = with_hints.pop_if(|hint| matches!(hint, Expr::Identifier(hint) if hint.value == SEEN)).is_some();
         let source = context.context_provider().get_table_source(context.object_name_to_table_reference(name.clone())?);
+        if let (Some(clause), Ok(source)) = (ignored, &source)
+            && reads_superfile(source)?
+        {
+            return not_impl_err!("{name}: {clause}");
+        }
         let Some(provider) = source.as_ref().ok().and_then(SuperfileProvider::of).filter(|_| !is_seen) else {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         };
@@ -46,6 +55,27 @@ impl RelationPlanner for AddScore {
         }
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
     }
+}
+
+/// Why a FROM item cannot be read as it is written, if it picks rows by a clause that DataFusion ignores.
+pub(super) fn ignored_clause(relation: &TableFactor) -> Option<&'static str> {
+    match relation {
+        TableFactor::Table { version: Some(_), .. } => Some(
+            "earlier versions are read with VERSION AS OF and a number, through SuperfileContext::sql or the \
+             superfile shell",
+        ),
+        TableFactor::Table { sample: Some(_), .. } => {
+            Some("TABLESAMPLE is not supported; write a condition such as WHERE random() < 0.1")
+        }
+        TableFactor::Table { partitions, .. } if !partitions.is_empty() => Some("a superfile table has no PARTITION"),
+        _ => None,
+    }
+}
+
+/// Whether this is a superfile table, or a view of one.
+fn reads_superfile(source: &Arc<dyn TableSource>) -> Result<bool> {
+    let is_ours = |plan: &LogicalPlan| matches!(plan, LogicalPlan::TableScan(scan) if SuperfileProvider::of(&scan.source).is_some());
+    source.get_logical_plan().map_or(Ok(SuperfileProvider::of(source).is_some()), |view| any_node(&view, is_ours))
 }
 
 /// The DataFrame of a registered superfile table, with `score` after its own columns.

@@ -226,3 +226,24 @@ async fn the_disk_cache_is_shared_bounded_and_never_trusted() {
     site.create(&[&[(1, "w700")]]).await;
     assert_eq!(new_process(70_000).await.0, [(1, "w700".to_owned())]);
 }
+
+#[tokio::test]
+async fn a_delete_reads_its_files_together() {
+    for search in [word("w50"), Condition::compare("body", Comparison::Less, "w1").into()] {
+        let mut rounds = Vec::new();
+        for files in [4, 16] {
+            let site = Site::in_memory();
+            let table = site.create(&[]).await;
+            for rows in prose(0..files * 50, 100).chunks(50) {
+                table.append(docs(rows)).await.unwrap();
+            }
+            // With no cache, every step shows.
+            let (location, spy) = site.spied();
+            let table = Table::open(location.with_cache(Cache::new(0))).await.unwrap();
+            let (deleted, traffic) = spy.measure(table.delete(&search)).await;
+            assert!(deleted.unwrap() as i64 > files);
+            rounds.push(traffic.rounds());
+        }
+        assert!(rounds[1] < rounds[0] + 12, "{rounds:?}");
+    }
+}

@@ -59,7 +59,10 @@ fn explained(error: DataFusionError, tables: &Tables) -> DataFusionError {
         );
     }
     if lacks_score(&error) {
-        return error.context("a view has score only if it searches, or selects it as in SELECT *, score");
+        return error.context(
+            "only a superfile table has score, so load any other into one first; a view has score only if it \
+             searches, or selects it as in SELECT *, score",
+        );
     }
     error
 }

@@ -10,7 +10,8 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 
 use super::Kind;
 use crate::Definition;
-use crate::sql::provider::{Output, table_named};
+use crate::sql::layout::Output;
+use crate::sql::provider::table_named;
 
 #[derive(Clone, Copy, Debug)]
 struct SearchTable {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinConstraint, Result, TableReference};
+use datafusion::common::{Column, JoinConstraint, Result, TableReference, plan_err};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, SubqueryAlias, TableScan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
@@ -15,8 +15,8 @@ use super::push::{push_on_clause, push_where_clause};
 use super::refusal::note_misplaced_predicates;
 use crate::format::IndexSettings;
 use crate::sql::SuperfileProvider;
-use crate::sql::functions::{SearchFunction, column_of, contains};
-use crate::sql::provider::Output;
+use crate::sql::functions::{SearchFunction, column_of, contains, is_constant};
+use crate::sql::layout::Output;
 
 #[derive(Debug)]
 pub(in crate::sql) struct BindSearches;
@@ -38,7 +38,7 @@ impl OptimizerRule for BindSearches {
     }
 }
 
-pub(super) fn any_node(plan: &LogicalPlan, is_wanted: impl Fn(&LogicalPlan) -> bool) -> Result<bool> {
+pub(in crate::sql) fn any_node(plan: &LogicalPlan, is_wanted: impl Fn(&LogicalPlan) -> bool) -> Result<bool> {
     Ok(plan.apply_with_subqueries(|plan| Ok(stop_if(is_wanted(plan))))? == TreeNodeRecursion::Stop)
 }
 
@@ -159,7 +159,10 @@ fn resolve_calls(
         };
         let index = match subject_of(&arguments[0]) {
             Subject::Elsewhere => None,
-            Subject::Computed => Some(None),
+            Subject::Computed => {
+                refuse_quoted_column(function, arguments, inputs)?;
+                Some(None)
+            }
             Subject::Column(column) => {
                 inputs.iter().find_map(|input| Some(index_of(input, input.schema().maybe_index_of_column(column)?)))
             }
@@ -171,6 +174,19 @@ fn resolve_calls(
             (_, expr) => Transformed::no(expr),
         })
     })
+}
+
+/// The table functions take a column's name in quotes. A predicate would search that text, alike for every row.
+fn refuse_quoted_column(function: &SearchFunction, arguments: &[Expr], inputs: &[&LogicalPlan]) -> Result<()> {
+    if let Some(name) = arguments[0].as_literal().and_then(|text| text.try_as_str()?)
+        && function.is_predicate()
+        && arguments.iter().all(is_constant)
+        && inputs.iter().any(|input| input.schema().has_column_with_unqualified_name(name))
+    {
+        let function = function.kind.name();
+        return plan_err!("{function} would search the text '{name}' itself; write the column without single quotes");
+    }
+    Ok(())
 }
 
 /// The index that the column has now, which is not always the one it had when a view was made.

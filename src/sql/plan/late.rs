@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Sort, TableScan, T
 
 use super::lineage::{map_inputs, provider_place, searched_scan, sources, with_provider};
 use crate::sql::SuperfileProvider;
-use crate::sql::provider::Output;
+use crate::sql::layout::Output;
 use crate::sql::search::{Cut, fetch_by_address};
 
 /// For more rows than this, fetching each by itself may cost more than reading all the matches in order.

@@ -1,4 +1,4 @@
-//! Rewrites the two parts of a search's WHERE clause that DataFusion is slow to analyze, before it does.
+//! Rewrites the two parts of a WHERE clause on a table that DataFusion is slow to analyze, before it does.
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, ScalarValue};
@@ -8,6 +8,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_e
 use datafusion::optimizer::AnalyzerRule;
 
 use super::bind::{any_expression, any_node};
+use super::lineage::our_scan;
 use crate::sql::functions::{Kind, SearchFunction, vector_literal};
 
 /// A chain of more ANDs or ORs than this is balanced.
@@ -28,7 +29,7 @@ impl AnalyzerRule for LightenSearches {
         let is_heavy = |plan: &LogicalPlan| {
             matches!(plan, LogicalPlan::Filter(_))
                 && any_expression(plan, |expr| long_chain(expr).is_some() || listed_vector(expr).is_some())
-                && any_expression(plan, |expr| SearchFunction::of(expr).is_some())
+                && any_node(plan, |plan| our_scan(plan).is_some()).unwrap_or(false)
         };
         if !any_node(&plan, is_heavy)? {
             return Ok(plan);

@@ -6,7 +6,7 @@ use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, TableScan};
 
 use crate::sql::SuperfileProvider;
 use crate::sql::functions::column_of;
-use crate::sql::provider::Output;
+use crate::sql::layout::Output;
 
 /// One of a node's inputs, and a column's place in it.
 pub(super) type Source = (usize, usize);

@@ -1,6 +1,7 @@
 //! Rewrites of logical plans: [`bind`] before the optimizer, and [`Planner`] after it.
 
 mod bind;
+mod group;
 mod late;
 mod lighten;
 mod lineage;
@@ -22,7 +23,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
-pub(super) use bind::{BindSearches, resolve};
+pub(super) use bind::{BindSearches, any_node, resolve};
 pub(super) use lighten::LightenSearches;
 use lineage::{our_scan, searched_scan, with_provider};
 pub(super) use order::{has_later_filters, refuse_worst_first, score_order};
@@ -30,7 +31,7 @@ pub(super) use refusal::{NoScore, check_score};
 
 use super::config::SuperfileOptions;
 use super::functions::{contains, needs_the_plan};
-use super::provider::Output;
+use super::layout::Output;
 use super::search::Cut;
 use crate::{Snapshot, Table};
 
@@ -44,9 +45,10 @@ pub(super) struct Planner {
 impl QueryPlanner for Planner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
         let (mut tables, mut is_searched) = (Vec::<&Table>::new(), false);
-        let mut providers = Vec::new();
+        let (mut providers, mut has_groups) = (Vec::new(), false);
         plan.apply_with_subqueries(|plan| {
             providers.extend(our_scan(plan).map(|(_, provider)| provider.clone()));
+            has_groups |= matches!(plan, LogicalPlan::Aggregate(aggregate) if !aggregate.group_expr.is_empty());
             Ok(TreeNodeRecursion::Continue)
         })?;
         if providers.is_empty() {
@@ -63,6 +65,9 @@ impl QueryPlanner for Planner {
         let snapshots = try_join_all(snapshots.collect::<Vec<_>>()).await?;
 
         let mut plan = plan.clone().transform_up_with_subqueries(|plan| pin(plan, &snapshots))?.data;
+        if has_groups && session.config_options().execution.parquet.schema_force_view_types {
+            plan = plan.transform_up_with_subqueries(with_viewed_keys)?.data;
+        }
         if is_searched {
             plan = self.evaluate_subqueries(plan, session).await?;
             plan = finish(plan, &order::Rewriter::new(session.config_options()))?;
@@ -141,6 +146,11 @@ pub(super) fn pin(plan: LogicalPlan, snapshots: &[Snapshot]) -> Result<Transform
         return Ok(Transformed::yes(LogicalPlan::TableScan(scan)));
     }
     Ok(Transformed::no(plan))
+}
+
+fn with_viewed_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
+    Ok(group::group_by_views(aggregate)?.map_or(Transformed::no(plan), Transformed::yes))
 }
 
 /// Moves sorts, limits and counts into the searches that can answer them.

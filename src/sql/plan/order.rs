@@ -13,7 +13,7 @@ use super::late::{Path, is_copy, sort_by_address, sort_by_every_column};
 use super::lineage::{map_inputs, our_scan, provider_place, searched_scan, sources, with_provider};
 use crate::sql::SuperfileProvider;
 use crate::sql::functions::{Kind, Logic, has_predicate, is_fused, is_search, is_self_contained};
-use crate::sql::provider::Output;
+use crate::sql::layout::Output;
 use crate::sql::search::{Cut, MAX_BEST_ROWS, is_fetch, rows_per_batch};
 
 /// A sort key that is the score of a search.

@@ -11,7 +11,7 @@ use super::lineage::{map_inputs, our_scan, sources, with_provider};
 use super::push::obstacle_in;
 use crate::sql::SuperfileProvider;
 use crate::sql::functions::{Kind, SearchFunction, boost_of, column_of, contains, is_constant, visit_predicates};
-use crate::sql::provider::Output;
+use crate::sql::layout::Output;
 
 /// Why a scan has no scores to give.
 #[derive(Clone, Debug)]

@@ -25,7 +25,7 @@ use parquet::arrow::arrow_reader::RowSelection;
 
 use self::reader::{ByFieldId, Origin};
 pub(super) use self::remote::{ScanWork, is_of_table, parquet_scan};
-use super::provider::{Layout, column_in};
+use super::layout::{Layout, column_in};
 use super::search::files_in_range;
 use crate::Snapshot;
 use crate::table::DataFile;

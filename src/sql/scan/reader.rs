@@ -28,7 +28,7 @@ use parquet::file::metadata::ParquetMetaData;
 use serde::{Deserialize, Serialize};
 
 use crate::format::parquet_metadata;
-use crate::sql::provider::Layout;
+use crate::sql::layout::Layout;
 use crate::table::DataFile;
 use crate::{Error, Snapshot};
 

@@ -5,7 +5,7 @@ use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics};
 
 use crate::format::{Column, ColumnRanges};
-use crate::sql::provider::Layout;
+use crate::sql::layout::Layout;
 use crate::table::DataFile;
 
 /// Only the columns at these places are described.

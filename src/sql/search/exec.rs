@@ -27,7 +27,7 @@ use super::remote::{Remote, can_share};
 use super::{Cut, MAX_BEST_ROWS, Request, join_keys};
 use crate::SearchStats;
 use crate::sql::distribute::Cluster;
-use crate::sql::provider::{Layout, Output, column_in};
+use crate::sql::layout::{Layout, Output, column_in};
 use crate::table::yielding;
 
 /// A vector or a pasted page is cut short in EXPLAIN.
@@ -47,7 +47,7 @@ pub(in crate::sql) struct SearchExec {
 struct Plan {
     request: Request,
     filters: Vec<Expr>,
-    outputs: Vec<Output>,
+    outputs: Arc<[Output]>,
     cut: Cut,
     /// Whether a LIMIT lies right above, which conditions from further up must not pass.
     is_limited: bool,
@@ -73,7 +73,7 @@ impl SearchExec {
         limit: Option<usize>,
         target_partitions: usize,
     ) -> Result<Self> {
-        let outputs: Vec<_> = projection.iter().map(|&place| layout.outputs[place].clone()).collect();
+        let outputs: Arc<[_]> = projection.iter().map(|&place| layout.outputs[place].clone()).collect();
         for column in outputs.iter().filter_map(Output::column) {
             column_in(&request.snapshot, column)?;
         }
@@ -162,11 +162,7 @@ impl SearchExec {
             None if let Some(remote) = remote => return remote.matches(&running, (schema, outputs)).await,
             None => Arc::clone(&running).matches(share, outputs.contains(&Output::Score), run_rows),
         };
-        let read = move |hits: Vec<_>| {
-            let (running, plan, schema) = (Arc::clone(&running), Arc::clone(&self.plan), Arc::clone(&schema));
-            async move { running.read(&hits, (&schema, &plan.outputs)).await }
-        };
-        Ok(hits.and_then(read).boxed())
+        Ok(running.batches(hits, schema, Arc::clone(outputs)))
     }
 }
 
@@ -270,7 +266,7 @@ impl DisplayAs for SearchExec {
             None => text,
         };
         let filters: Vec<_> = plan.filters.iter().map(|filter| shorten(filter.human_display().to_string())).collect();
-        let read = schema.fields().iter().zip(&plan.outputs).filter(|column| !matches!(column.1, Output::Deferred(_)));
+        let read = schema.fields().iter().zip(&*plan.outputs).filter(|column| !matches!(column.1, Output::Deferred(_)));
         let columns: Vec<_> = read.map(|column| column.0.name().as_str()).collect();
         let rows = match plan.cut {
             Cut::All => "all".to_owned(),

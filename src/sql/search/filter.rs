@@ -16,7 +16,7 @@ use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 
 use crate::format::ColumnRanges;
-use crate::sql::provider::{Layout, Output, column_in};
+use crate::sql::layout::{Layout, Output, column_in};
 use crate::{RowFilter, Snapshot};
 
 pub(in crate::sql) fn physical_expr(

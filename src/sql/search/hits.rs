@@ -6,19 +6,22 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
-use tokio::sync::OnceCell;
+use futures::future::try_join_all;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::remote::Remote;
 use super::rows::{read_batch, rows_per_batch};
 use super::{Cut, MAX_BEST_ROWS, Request};
-use crate::sql::provider::Output;
+use crate::sql::layout::Output;
 use crate::table::{FileMatches, PreparedSearch, yielding};
-use crate::{Error, Hit, RowAddress, SearchStats};
+use crate::{Hit, RowAddress, SearchStats};
 
 /// By how much the number of rows asked for grows when too few of them pass.
 const DEEPENING: usize = 8;
+
+/// How many files, or batches, a partition reads from an object store at once.
+const CONCURRENT_READS: usize = 16;
 
 /// A search that has started. Its partitions share it.
 pub(in crate::sql) struct Running {
@@ -26,8 +29,6 @@ pub(in crate::sql) struct Running {
     pub(super) search: PreparedSearch,
     /// Set if a cluster searches the files.
     pub(super) remote: Option<Box<Remote>>,
-    /// The same search with its text equalities tested on the stored values, once an index proves damaged.
-    unindexed: OnceCell<PreparedSearch>,
     stats: Arc<SearchStats>,
     /// For the ranks of a fused search, which all partitions use.
     memory: MemoryReservation,
@@ -44,28 +45,37 @@ impl Running {
         memory: MemoryReservation,
         batch_size: usize,
     ) -> Result<Self> {
-        let search = match PreparedSearch::new(&request.snapshot, &request.search, &stats).await {
-            Ok(search) => search,
-            Err(error) => Box::pin(prepare_unindexed(&request, error, &stats)).await?,
-        };
-        Ok(Self { request, search, remote: None, unindexed: OnceCell::new(), stats, memory, batch_size })
-    }
-
-    async fn unindexed(&self, error: Error) -> Result<&PreparedSearch> {
-        Box::pin(self.unindexed.get_or_try_init(|| prepare_unindexed(&self.request, error, &self.stats))).await
+        let search = PreparedSearch::new(&request.snapshot, &request.search, &stats).await?;
+        Ok(Self { request, search, remote: None, stats, memory, batch_size })
     }
 
     pub(in crate::sql) async fn read(&self, hits: &[Hit], columns: (&SchemaRef, &[Output])) -> Result<RecordBatch> {
         read_batch(&self.request.snapshot, &self.search, hits, columns, &self.stats).await
     }
 
+    /// A batch of these columns for each run of hits.
+    pub(super) fn batches(
+        self: Arc<Self>,
+        hits: Hits,
+        schema: SchemaRef,
+        outputs: Arc<[Output]>,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let at_once = self.reads_at_once();
+        let read = move |hits: Vec<_>| {
+            let (this, schema, outputs) = (Arc::clone(&self), Arc::clone(&schema), Arc::clone(&outputs));
+            async move { this.read(&hits, (&schema, &outputs)).await }
+        };
+        in_groups(hits.map_ok(read), at_once)
+    }
+
+    fn reads_at_once(&self) -> usize {
+        if self.request.snapshot.table().is_local() { 1 } else { CONCURRENT_READS }
+    }
+
     pub(in crate::sql) fn rows_per_batch(&self, outputs: &[Output]) -> usize {
         let filtered = self.request.later.iter().flat_map(|filter| &filter.inputs);
-        rows_per_batch(
-            &self.request.snapshot,
-            outputs.iter().chain(filtered).filter_map(Output::stored),
-            self.batch_size,
-        )
+        let columns = outputs.iter().chain(filtered).filter_map(Output::stored);
+        rows_per_batch(&self.request.snapshot, columns, self.batch_size)
     }
 
     /// The hits that pass the filters which wait for scores.
@@ -88,18 +98,12 @@ impl Running {
             })
             .await;
         }
-        match self.search.top_k(k, &self.stats).await {
-            Ok(found) => Ok(found),
-            Err(error) => Ok(self.unindexed(error).await?.top_k(k, &self.stats).await?),
-        }
+        Ok(self.search.top_k(k, &self.stats).await?)
     }
 
     /// What this share of the files adds to the best `k` rows of the table.
     pub(super) async fn rankings(&self, k: usize) -> Result<Vec<Vec<Hit>>> {
-        match self.search.rankings(k, &self.stats).await {
-            Ok(rankings) => Ok(rankings),
-            Err(error) => Ok(self.unindexed(error).await?.rankings(k, &self.stats).await?),
-        }
+        Ok(self.search.rankings(k, &self.stats).await?)
     }
 
     /// The rows of `cut`, best first. `None` if that is all of them, or they lie too deep to be worth
@@ -139,22 +143,18 @@ impl Running {
     ) -> Hits {
         let scored = scored || self.request.filters_by_score();
         let files: Vec<_> = self.search.files().iter().copied().skip(partition).step_by(of).collect();
+        let at_once = self.reads_at_once();
         let in_file = move |file: u32| {
             let this = Arc::clone(&self);
             async move {
                 let reserve = |bytes| Ok(this.memory.try_grow(bytes)?);
-                let matches = match this.search.file_matches(file, scored, &reserve, &this.stats).await {
-                    Ok(matches) => matches,
-                    Err(error) => {
-                        this.unindexed(error).await?.file_matches(file, scored, &reserve, &this.stats).await?
-                    }
-                };
+                let matches = this.search.file_matches(file, scored, &reserve, &this.stats).await?;
                 let memory = this.memory.new_empty();
                 memory.try_grow(size_of_val(&matches.rows[..]) + size_of_val(&matches.scores[..]))?;
                 Ok::<_, datafusion::error::DataFusionError>(this.runs(file, matches, memory, run_rows))
             }
         };
-        yielding(files).then(in_file).try_flatten().boxed()
+        in_groups(yielding(files).map(in_file).map(Ok), at_once).try_flatten().boxed()
     }
 
     /// Holds `memory` for as long as the matches.
@@ -180,20 +180,22 @@ impl Running {
             return Ok(count);
         }
         if self.request.later.is_empty() {
-            return match self.search.count(&self.stats).await {
-                Ok(count) => Ok(count),
-                Err(error) => Ok(self.unindexed(error).await?.count(&self.stats).await?),
-            };
+            return Ok(self.search.count(&self.stats).await?);
         }
         let run_rows = self.rows_per_batch(&[]);
         self.matches((0, 1), false, run_rows).try_fold(0, async |sum, hits| Ok(sum + hits.len() as u64)).await
     }
 }
 
-/// An equality uses a text index only for speed, so damage to that must not fail it. Any other `error` stands.
-async fn prepare_unindexed(request: &Request, error: Error, stats: &SearchStats) -> Result<PreparedSearch> {
-    match (&error, request.without_text_lookups()) {
-        (Error::Corrupt { .. }, Some(search)) => Ok(PreparedSearch::new(&request.snapshot, &search, stats).await?),
-        _ => Err(error.into()),
+/// The results of `steps`, in order, running `at_once` of them together. Unlike a buffered stream, it leaves no step
+/// half done while its reader is busy, where that would keep requests from others.
+fn in_groups<T: Send + 'static>(
+    steps: impl Stream<Item = Result<impl Future<Output = Result<T>> + Send + 'static>> + Send + 'static,
+    at_once: usize,
+) -> BoxStream<'static, Result<T>> {
+    if at_once == 1 {
+        return steps.and_then(|step| step).boxed();
     }
+    let groups = steps.try_chunks(at_once).map_err(|error| error.1).and_then(try_join_all);
+    groups.map_ok(|results| stream::iter(results.into_iter().map(Ok))).try_flatten().boxed()
 }

@@ -16,7 +16,7 @@ use datafusion::physical_plan::joins::HashTableLookupExpr;
 use super::Request;
 use super::filter::ExprFilter;
 use crate::Condition;
-use crate::sql::provider::{Output, column_in};
+use crate::sql::layout::{Output, column_in};
 
 /// Whether `filter` is one that an operator above fills in as it runs, on stored columns alone.
 pub(super) fn is_usable(filter: &Arc<dyn PhysicalExpr>, outputs: &[Output]) -> bool {

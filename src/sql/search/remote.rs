@@ -22,7 +22,7 @@ use super::rows::{pack, unpack};
 use super::sent::{SentOutput, SentRequest};
 use crate::Hit;
 use crate::sql::distribute::{Cluster, PlanCodec, TaskExec, Work, is_reachable};
-use crate::sql::provider::Output;
+use crate::sql::layout::Output;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -164,11 +164,7 @@ impl SearchWork {
                 let outputs: Arc<[Output]> = SentOutput::receive(&outputs, &running.request.snapshot)?.into();
                 let run_rows = running.rows_per_batch(&outputs);
                 let hits = Arc::clone(&running).matches((0, 1), outputs.contains(&Output::Score), run_rows);
-                let read = move |hits: Vec<_>| {
-                    let (running, outputs, schema) = (Arc::clone(&running), Arc::clone(&outputs), Arc::clone(&schema));
-                    async move { running.read(&hits, (&schema, &outputs)).await }
-                };
-                return Ok(hits.and_then(read).boxed());
+                return Ok(running.batches(hits, schema, outputs));
             }
         };
         Ok(stream::iter([Ok(RecordBatch::try_new(schema, columns)?)]).boxed())

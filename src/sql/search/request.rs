@@ -16,8 +16,8 @@ use crate::sql::functions::{
     Kind, Logic, SearchFunction, boost_of, column_of, has_predicate, is_constant, is_fused, is_search, mode_of,
     text_of, vector_of,
 };
-use crate::sql::provider::{Layout, Output, column_in};
-use crate::{Comparison, Condition, Definition, Search, Snapshot};
+use crate::sql::layout::{Layout, Output, column_in};
+use crate::{Condition, Definition, Search, Snapshot};
 
 /// More strings than this are compared with the column faster than each is looked up.
 const MAX_TEXT_LOOKUPS: usize = 32;
@@ -97,23 +97,6 @@ impl Request {
     /// Whether listing the matches with these columns needs every match's rank in the whole table.
     pub(super) fn needs_all_ranks(&self, outputs: &[Output]) -> bool {
         self.is_fused && (outputs.contains(&Output::Score) || self.filters_by_score())
-    }
-
-    /// The same search, comparing stored text where it would look that up. `None` if it looks none up.
-    pub(in crate::sql) fn without_text_lookups(&self) -> Option<Search> {
-        fn comparing(condition: &Condition) -> Condition {
-            match condition {
-                Condition::TextEquals { column, value } => {
-                    Condition::compare(column, Comparison::Equal, value.as_str())
-                }
-                Condition::And(all) => Condition::And(all.iter().map(comparing).collect()),
-                Condition::Or(any) => Condition::Or(any.iter().map(comparing).collect()),
-                Condition::Not(inner) => Condition::Not(Box::new(comparing(inner))),
-                other => other.clone(),
-            }
-        }
-        has_leaf(&self.search.condition, &|leaf| matches!(leaf, Condition::TextEquals { .. }))
-            .then(|| Search { condition: comparing(&self.search.condition), ..self.search.clone() })
     }
 }
 

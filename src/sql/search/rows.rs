@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float32Array, NullArray, RecordBatch, RecordBatchOptions, UInt64Array};
+use arrow::compute::cast;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_err};
 
 use crate::format::Column;
-use crate::sql::provider::Output;
+use crate::sql::layout::Output;
 use crate::table::PreparedSearch;
 use crate::{Hit, RowAddress, SearchStats, Snapshot};
 
@@ -35,7 +36,7 @@ pub(in crate::sql) fn rows_per_batch<'a>(
     ((BATCH_BYTES / row_bytes.max().unwrap_or(0).max(1)) as usize).clamp(1, batch_size.max(1))
 }
 
-/// These columns of these hits, in order.
+/// These columns of these hits, in order. The schema may ask for views of strings.
 pub(in crate::sql) async fn read_batch(
     snapshot: &Snapshot,
     search: &PreparedSearch,
@@ -47,9 +48,12 @@ pub(in crate::sql) async fn read_batch(
     let columns: Vec<_> = outputs.iter().filter_map(Output::stored).collect();
     let mut stored = snapshot.fetch_columns(&addresses, &columns, stats).await?.into_iter();
     let mut arrays = Vec::with_capacity(outputs.len());
-    for output in outputs {
+    for (output, field) in outputs.iter().zip(schema.fields()) {
         arrays.push(match output {
-            Output::Stored(_) if let Some(array) = stored.next() => array,
+            Output::Stored(_) if let Some(array) = stored.next() => match array.data_type() == field.data_type() {
+                true => array,
+                false => cast(&array, field.data_type())?,
+            },
             Output::Score => scores(hits.iter().map(|hit| hit.score).collect()),
             Output::SideScore(side) => scores(Box::pin(search.side_scores(*side, &addresses, stats)).await?),
             Output::Address => Arc::new(UInt64Array::from_iter_values(addresses.iter().copied().map(pack))),

@@ -19,7 +19,7 @@ use super::Request;
 use super::filter::ExprFilter;
 use crate::format::FieldId;
 use crate::sql::distribute::{Cluster, Pinned, PlanCodec};
-use crate::sql::provider::Output;
+use crate::sql::layout::Output;
 use crate::{Condition, Search, Snapshot};
 
 #[derive(Clone, Serialize, Deserialize)]

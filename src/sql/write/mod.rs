@@ -20,11 +20,7 @@ mod target;
 
 use std::sync::Arc;
 
-use datafusion::common::not_impl_err;
-use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::logical_expr::planner::{RelationPlanner, RelationPlannerContext, RelationPlanning};
-use datafusion::sql::sqlparser::ast::TableFactor;
 
 pub(super) use commit::renamed;
 pub(super) use create::{TableFactory, create_statement};
@@ -41,35 +37,10 @@ pub(super) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(lower::LowerWrites));
     builder.optimizer().get_or_insert_default().rules.insert(0, Arc::new(lower::LowerWrites));
     builder.physical_optimizers().get_or_insert_default().rules.push(Arc::new(exec::LoadInOrder));
-    builder.relation_planners().get_or_insert_default().insert(0, Arc::new(RefuseTimeTravel));
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(arrays::UniformNumbers));
     builder.file_formats().get_or_insert_default().push(Arc::new(copy::CopyFormat));
     builder.table_factories().get_or_insert_default().insert(FORMAT.to_uppercase(), Arc::new(create::TableFactory));
     builder.table_functions().get_or_insert_default().extend(inspect::functions());
     let planner = copy::HideCopyOptions::around(builder.query_planner().take());
     builder.with_query_planner(Arc::new(planner))
-}
-
-/// Some dialects parse `VERSION AS OF`, and DataFusion's planner then ignores it and reads the present.
-#[derive(Debug)]
-struct RefuseTimeTravel;
-
-impl RelationPlanner for RefuseTimeTravel {
-    fn plan_relation(
-        &self,
-        relation: TableFactor,
-        context: &mut dyn RelationPlannerContext,
-    ) -> Result<RelationPlanning> {
-        if let TableFactor::Table { name, version: Some(version), args: None, .. } = &relation
-            && let Ok(source) =
-                context.context_provider().get_table_source(context.object_name_to_table_reference(name.clone())?)
-            && super::SuperfileProvider::behind(&source).is_some()
-        {
-            return not_impl_err!(
-                "{name} {version}: earlier versions are read with VERSION AS OF and a number, through \
-                 SuperfileContext::sql or the superfile shell"
-            );
-        }
-        Ok(RelationPlanning::Original(Box::new(relation)))
-    }
 }

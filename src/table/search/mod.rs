@@ -47,10 +47,10 @@ impl Snapshot {
     /// Every row that the search selects, with its exact score, in the order of the table.
     pub async fn matches(&self, search: &Search) -> Result<Vec<Hit>> {
         let stats = SearchStats::default();
-        let (prepared, mut hits) = (PreparedSearch::new(self, search, &stats).await?, Vec::new());
-        for &file in prepared.files() {
-            hits.extend(prepared.file_matches(file, true, &|_| Ok(()), &stats).await?.hits(file));
-        }
-        Ok(hits)
+        let (prepared, stats) = (&PreparedSearch::new(self, search, &stats).await?, &stats);
+        let in_file = |file| async move {
+            Ok(prepared.file_matches(file, true, &|_| Ok(()), stats).await?.hits(file).collect::<Vec<_>>())
+        };
+        Ok(prepared.for_files(prepared.files(), in_file).await?.concat())
     }
 }

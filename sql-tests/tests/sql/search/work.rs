@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::parquet::file::reader::{FileReader, SerializedFileReader};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion_superfile::SuperfileProvider;
-use superfile_sql_tests::{Session, cells};
+use superfile_sql_tests::{Front, Session, cells};
 
 use super::stock_forest;
 
@@ -157,4 +157,16 @@ async fn equality_outlives_a_damaged_text_index() {
     for rest in ["", "LIMIT 1"] {
         assert_eq!(reader.rows(&format!("SELECT id FROM docs WHERE title = 'title 7' {rest}")).await, ["7"]);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn string_keys_are_grouped_as_views_and_returned_as_stored() {
+    let session = Session::new(Front::Stock);
+    session.rows("COPY (SELECT arrow_cast('oak', 'Utf8') AS tree) TO '${DIR}/t' STORED AS SUPERFILE").await;
+    session.rows("CREATE EXTERNAL TABLE t STORED AS SUPERFILE LOCATION '${DIR}/t'").await;
+    let query = "SELECT tree, count(*) FROM t AS trees GROUP BY tree";
+    let plan = session.stock().sql(query).await.unwrap().create_physical_plan().await.unwrap();
+    let scan = std::iter::successors(Some(&plan), |plan| plan.children().pop()).last().unwrap();
+    let types = [scan, &plan].map(|plan| plan.schema().field(0).data_type().to_string());
+    assert_eq!(types, ["Utf8View", "Utf8"]);
 }

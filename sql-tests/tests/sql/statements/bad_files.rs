@@ -15,6 +15,8 @@ async fn plain_parquet_is_not_a_superfile() {
     let error = fixture.error("COPY (SELECT 2 AS id) TO '${DIR}/plain.parquet' STORED AS SUPERFILE").await;
     assert!(error.contains("plain.parquet"), "{error}");
     assert_eq!(fixture.run("SELECT * FROM '${DIR}/plain.parquet'").await, "1");
+    fixture.run("COPY (SELECT 'oak' AS body) TO '${DIR}/plain.csv'").await;
+    assert!(open_error(&fixture, "plain.csv").await.contains("plain.csv is neither a table nor a Parquet file"));
     for missing in ["missing.parquet", "missing.csv", "missing"] {
         assert!(fixture.error(&format!("SELECT * FROM '${{DIR}}/{missing}'")).await.contains(missing));
     }

@@ -41,6 +41,21 @@ async fn a_store_that_the_host_registered_holds_tables() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_delete_from_many_remote_files_takes_the_path_that_reads_them_together() {
+    let fixture = with_store(&Arc::new(InMemory::new()));
+    fixture.run("SET superfile.auto_compact = false").await;
+    fixture.run("CREATE EXTERNAL TABLE t (n BIGINT) STORED AS SUPERFILE LOCATION 'mem://bucket/t'").await;
+    for file in 0..60 {
+        fixture.run(&format!("INSERT INTO t VALUES ({file} * 2), ({file} * 2 + 1), (NULL)")).await;
+    }
+    assert!(fixture.run("EXPLAIN DELETE FROM t WHERE n % 2 = 1").await.contains("SuperfileSearchExec"));
+    assert_eq!(fixture.try_run_stock("DELETE FROM t WHERE n % 2 = 1").await.unwrap(), "60");
+    assert_eq!(fixture.run("DELETE FROM t WHERE n IS NULL LIMIT 7").await, "7");
+    assert_eq!(fixture.run("SELECT count(*), sum(n) FROM t").await, "113 3540");
+    assert_eq!(fixture.run("DELETE FROM t").await, "113");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn credentials_reach_no_plan_and_no_error() {
     let fixture = Fixture::new();
     // Nothing here makes a request: each statement is only explained, or is refused first.

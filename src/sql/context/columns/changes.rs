@@ -13,6 +13,7 @@ use super::Rewriter;
 use crate::sql::context::parse::{skeleton, version_of};
 use crate::sql::context::upkeep::normalized;
 use crate::sql::context::wildcards::last_part;
+use crate::sql::relation::ignored_clause;
 use crate::sql::write::Write;
 
 /// The name, in one statement's catalog, of the target of its DELETE.
@@ -26,7 +27,7 @@ impl Rewriter<'_> {
         let plain =
             delete.tables.is_empty() && delete.using.is_none() && delete.returning.is_none() && delete.output.is_none();
         let [TableWithJoins { relation, joins }] = &from[..] else { return Ok(None) };
-        refuse_version(relation)?;
+        refuse_clauses(relation)?;
         let Some(provider) = self.table_of(relation)?.1.filter(|_| plain && joins.is_empty()) else { return Ok(None) };
 
         let mut statement = skeleton("INSERT INTO t SELECT c FROM t ORDER BY c")?;
@@ -58,7 +59,7 @@ impl Rewriter<'_> {
                 }
             }
             Statement::Update(update) => {
-                refuse_version(&update.table.relation)?;
+                refuse_clauses(&update.table.relation)?;
                 if let (_, Some(provider)) = self.table_of(&update.table.relation)? {
                     // DataFusion takes the name of an assigned column as if it were quoted.
                     let mut assigned = HashSet::new();
@@ -76,16 +77,17 @@ impl Rewriter<'_> {
                     self.tag(&mut update.table.relation, provider.with_score(true).with_row_id(true));
                 }
             }
-            Statement::Merge(merge) => refuse_version(&merge.table)?,
+            Statement::Merge(merge) => refuse_clauses(&merge.table)?,
             _ => {}
         }
         Ok(())
     }
 }
 
-fn refuse_version(relation: &TableFactor) -> Result<()> {
+/// DataFusion takes only the name from the target of a DELETE, and would delete from all of the present table.
+fn refuse_clauses(relation: &TableFactor) -> Result<()> {
     if version_of(relation)?.is_some() || matches!(relation, TableFactor::Table { version: Some(_), .. }) {
         return not_impl_err!("an earlier version of a table can be read, but not changed");
     }
-    Ok(())
+    ignored_clause(relation).map_or(Ok(()), |clause| not_impl_err!("{relation}: {clause}"))
 }

@@ -27,6 +27,7 @@ use super::tables::{Named, Tables, flow, reference_of, visit};
 use super::upkeep::normalized;
 use super::wildcards::{Item, hide, wildcard_qualifier};
 use crate::sql::SuperfileProvider;
+use crate::sql::relation::ignored_clause;
 
 /// Begins the table hint that holds a provider's number.
 const TAG: &str = "superfile scan ";
@@ -106,7 +107,7 @@ struct Rewriter<'a> {
 impl Rewriter<'_> {
     /// The table that a FROM item names, and its provider if it is one of ours.
     fn table_of(&self, relation: &TableFactor) -> Result<(Option<&Named>, Option<SuperfileProvider>)> {
-        let TableFactor::Table { name, args, version: None, with_hints, sample: None, .. } = relation else {
+        let (TableFactor::Table { name, args, with_hints, .. }, None) = (relation, ignored_clause(relation)) else {
             return Ok((None, None));
         };
         let reference = reference_of(name, self.state)?;
