@@ -44,10 +44,9 @@ impl Turn {
 }
 
 impl Store {
-    /// Waits for the turn, and takes it for at most `longest`. `None` outside a Tokio runtime.
+    /// Takes the turn for at most `longest`, whoever has it: two holders just race. `None` outside a Tokio runtime.
     pub(crate) async fn take_turn(&self, longest: Duration) -> Result<Option<Turn>> {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return Ok(None) };
-        self.wait_for_turn().await?;
         let started = Instant::now();
         self.renew_claim().await;
         let (request_time, (held, is_held)) = (started.elapsed(), mpsc::channel());

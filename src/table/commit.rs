@@ -19,7 +19,7 @@ use crate::manifest::{FileId, Manifest, Marks, layout, unique_id};
 use crate::storage::{Placed, Turn, back_off};
 use crate::{Error, Result};
 
-/// A write takes a turn once it has lost this many races, or has been losing for this long.
+/// A write takes a turn once it has lost this many races, or has been losing for this long at least.
 const LOSSES_BEFORE_TURN: u32 = 16;
 const SLOW: Duration = Duration::from_secs(1);
 
@@ -165,13 +165,28 @@ impl Transaction {
         if self.attempts == 1 {
             return Ok(());
         }
-        if self.attempts < LOSSES_BEFORE_TURN && losing_for < SLOW {
+        // Where races are slow, so are turns.
+        let too_long = (SLOW + 2 * LOSSES_BEFORE_TURN * self.race_time).min(PATIENCE / 2);
+        if self.has_turn() || (self.attempts < LOSSES_BEFORE_TURN && losing_for < too_long) {
             back_off((self.race_time * self.attempts.min(8)).min(Duration::from_secs(2))).await?;
-        } else if self.turn.as_ref().is_none_or(Turn::is_over) {
+        } else {
             let longest = *self.turn_time.get_or_insert(2 * (self.began_at.elapsed() + SLOW));
+            self.wait_for_turn().await?;
             self.turn = self.table.store().take_turn(longest).await?;
         }
         self.refresh().await
+    }
+
+    fn has_turn(&self) -> bool {
+        self.turn.as_ref().is_some_and(|turn| !turn.is_over())
+    }
+
+    /// Another writer's turn does not count as time spent losing.
+    async fn wait_for_turn(&mut self) -> Result<()> {
+        let started = Instant::now();
+        self.table.store().wait_for_turn().await?;
+        self.first_lost_at = self.first_lost_at.map(|then| then + started.elapsed());
+        Ok(())
     }
 
     async fn end_turn(&mut self) {
@@ -236,8 +251,8 @@ impl Transaction {
         }
         let version = Arc::new(Version::new(self.table.store(), false, manifest, &[&base.state, &edit.next.state]));
 
-        if self.turn.as_ref().is_none_or(Turn::is_over) {
-            self.table.store().wait_for_turn().await?;
+        if !self.has_turn() {
+            self.wait_for_turn().await?;
         }
         let (started, objects) = (Instant::now(), self.uploads.hand_over(&version.manifest));
         let won = self.place(&version).await;
