@@ -1,7 +1,7 @@
 //! How far past the nearest clusters a search must look, measured on each file as it is written.
 //!
-//! A search for `k` rows walks the clusters from the nearest until it has passed `16 k` rows that it
-//! may return. The squared distance to that cluster is its *reference*. It then probes every cluster
+//! A search for `k` rows walks the clusters from the nearest until it has passed `48 k` rows that it
+//! may return. That cluster's rank (see [`Probe`]) is its *reference*. It then probes every cluster
 //! within a *gap* of the reference. So a query that lies plainly within a few clusters probes few, and
 //! one that is about as far from many, like a short question among long passages, probes many.
 //!
@@ -22,13 +22,15 @@ use crate::codec::{Hit, Region, RowAddress, SearchStats, TopK};
 /// The values of `k` that are measured.
 const LEVELS: [usize; 5] = [1, 3, 10, 32, 100];
 const GREATEST_LEVEL: usize = LEVELS[LEVELS.len() - 1];
+/// The level whose references set the unit. A query that lies near the rows needs no narrower a gap than most do.
+const UNIT_LEVEL: usize = 2;
 /// Gaps are kept for missing all of the neighbours, a half, a quarter, and so on.
 const HALVINGS: usize = 16;
 /// The reference lies this many rows deep for each row asked for.
-pub(super) const DEPTH: usize = 16;
+pub(super) const DEPTH: usize = 48;
 /// The share of the allowed misses that probing may use. The rest covers the error of the codes and
 /// the luck of the sample.
-const PROBING_SHARE: f32 = 0.6;
+const PROBING_SHARE: f32 = 0.75;
 
 #[derive(Clone, Debug)]
 pub(super) struct Calibration {
@@ -42,7 +44,7 @@ pub(super) struct Calibration {
 struct Trial {
     /// By level.
     references: [f32; LEVELS.len()],
-    /// For each true neighbour, nearest first, the squared distance to its centroid.
+    /// For each true neighbour, nearest first, the rank of its cluster.
     needs: Vec<f32>,
 }
 
@@ -74,7 +76,7 @@ impl Calibration {
         (level.max(k).saturating_mul(DEPTH), gap)
     }
 
-    /// The squared distance up to which clusters are probed.
+    /// The rank up to which clusters are probed.
     pub(super) fn limit(&self, reference: f32, gap: f32) -> f32 {
         if reference.is_finite() { reference + gap * reference.max(self.unit) } else { f32::INFINITY }
     }
@@ -94,9 +96,10 @@ impl Calibration {
         let trials: Vec<_> = samples.par_iter().map(|&point| sampler.try_query(point)).collect::<Result<_>>()?;
         let (familiar, foreign): (Vec<Trial>, Vec<Trial>) = trials.into_iter().flatten().unzip();
 
-        let mut references: Vec<f32> = familiar.iter().map(|trial| trial.references[0]).collect();
+        let mut references: Vec<f32> = familiar.iter().map(|trial| trial.references[UNIT_LEVEL]).collect();
+        references.retain(|reference| reference.is_finite());
         references.sort_unstable_by(f32::total_cmp);
-        let unit = references.get(references.len() * 3 / 4).map_or(1.0, |unit| unit.max(f32::MIN_POSITIVE));
+        let unit = references.get(references.len() * 9 / 10).map_or(1.0, |unit| unit.max(f32::MIN_POSITIVE));
         let gaps = std::array::from_fn(|level| {
             let (familiar, foreign) = (gaps_needed(&familiar, level, unit), gaps_needed(&foreign, level, unit));
             std::array::from_fn(|halving| familiar[halving].max(foreign[halving]))
@@ -110,6 +113,9 @@ fn gaps_needed(trials: &[Trial], level: usize, unit: f32) -> [f32; HALVINGS] {
     let mut gaps = Vec::new();
     for Trial { references, needs } in trials {
         let reference = references[level];
+        if reference.is_infinite() {
+            return [f32::INFINITY; HALVINGS];
+        }
         gaps.extend(needs.iter().take(LEVELS[level]).map(|need| (need - reference).max(0.0) / reference.max(unit)));
     }
     gaps.sort_unstable_by(|a, b| b.total_cmp(a));
@@ -163,7 +169,7 @@ impl Sampler<'_> {
         let without = top.clone();
         let others: Vec<u32> = self.clusters[own].iter().copied().filter(|&other| other != point).take(4096).collect();
         score(&others, &mut top)?;
-        let need = |hit: Hit| probe.distances[usize::from(self.row_clusters[hit.address.row as usize])];
+        let need = |hit: Hit| probe.ranks[usize::from(self.row_clusters[hit.address.row as usize])];
         let trial =
             |references, top: TopK| Trial { references, needs: top.into_sorted().into_iter().map(need).collect() };
         Ok(Some((trial(references_with, top), trial(references_without, without))))

@@ -4,7 +4,7 @@ use fearless_simd::{dispatch, f32x16, i32x16, prelude::*};
 use fearless_simd_macros::simd;
 use serde::{Deserialize, Serialize};
 
-use super::floats::{prefetch, sum_lanes};
+use super::floats::{squared_length, sum_lanes};
 use crate::codec::simd::level;
 
 /// Each centroid is its `step` times its `levels`. That product, not the mean that it was rounded
@@ -37,6 +37,10 @@ impl Centroids {
 
     /// From `point` to each centroid.
     pub(super) fn squared_distances(&self, point: &[f32]) -> Vec<f32> {
+        (0..self.len()).map(|centroid| self.squared_distance(centroid, point)).collect()
+    }
+
+    fn squared_distance(&self, centroid: usize, point: &[f32]) -> f32 {
         #[inline(always)]
         fn add_square<S: Simd>(
             simd: S,
@@ -50,23 +54,101 @@ impl Centroids {
             difference.mul_add_precise(difference, sums)
         }
         #[simd]
-        fn kernel<S: Simd>(simd: S, centroids: &Centroids, point: &[f32], out: &mut [f32]) {
+        fn kernel<S: Simd>(simd: S, levels: &[i8], step: f32, point: &[f32]) -> f32 {
             let values = point.as_chunks::<16>().0.as_chunks::<2>().0;
-            let mut ahead = centroids.levels.chunks_exact(point.len()).skip(2048usize.div_ceil(point.len()));
-            for ((levels, &step), out) in centroids.levels.chunks_exact(point.len()).zip(&centroids.steps).zip(out) {
-                prefetch(bytemuck::cast_slice(ahead.next().unwrap_or_default()));
-                let (mut even, mut odd) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, 0.0));
-                for (levels, values) in levels.as_chunks::<16>().0.as_chunks::<2>().0.iter().zip(values) {
-                    even = add_square(simd, even, &levels[0], step, &values[0]);
-                    odd = add_square(simd, odd, &levels[1], step, &values[1]);
-                }
-                *out = sum_lanes(even + odd);
+            let (mut even, mut odd) = (f32x16::splat(simd, 0.0), f32x16::splat(simd, 0.0));
+            for (levels, values) in levels.as_chunks::<16>().0.as_chunks::<2>().0.iter().zip(values) {
+                even = add_square(simd, even, &levels[0], step, &values[0]);
+                odd = add_square(simd, odd, &levels[1], step, &values[1]);
+            }
+            sum_lanes(even + odd)
+        }
+        let levels = &self.levels[centroid * point.len()..][..point.len()];
+        dispatch!(level(), simd => kernel(simd, levels, self.steps[centroid], point))
+    }
+
+    /// The length of each centroid, for [`Self::estimate_distances`].
+    pub(super) fn lengths(&self, width: usize) -> Vec<f32> {
+        self.squared_distances(&vec![0.0; width]).into_iter().map(f32::sqrt).collect()
+    }
+
+    /// The squared distance from `point` to each centroid, and its error, which is under 1/4096 of it.
+    /// Integer products make this about three times as fast as [`Self::squared_distances`].
+    pub(super) fn estimate_distances(&self, lengths: &[f32], point: &[f32]) -> (Vec<f32>, Vec<f32>) {
+        let squared = squared_length(point);
+        // No product with a centroid's levels may pass 31 bits.
+        let least_step = (squared * point.len() as f32).sqrt() / 16e6;
+        let step = point.iter().fold(least_step.max(1e-30), |step, value| step.max(value.abs() / 32_000.0));
+        let whole: Vec<i16> = point.iter().map(|value| (value / step + 0.5f32.copysign(*value)) as i16).collect();
+
+        let (mut distances, mut errors) = (self.products(&whole), vec![0.0; self.len()]);
+        for (((distance, error), length), own_step) in
+            distances.iter_mut().zip(&mut errors).zip(lengths).zip(&self.steps)
+        {
+            *distance = squared + length * length - 2.0 * step * own_step * *distance;
+            // Five deviations of the point's rounding, and the arithmetic's.
+            *error = 3.0 * step * length + 2e-6 * (squared + length * length) + 1e-30;
+        }
+        for (centroid, (distance, error)) in distances.iter_mut().zip(&mut errors).enumerate() {
+            if *error * 4096.0 > *distance {
+                (*distance, *error) = (self.squared_distance(centroid, point), 0.0);
+            }
+        }
+        (distances, errors)
+    }
+
+    /// The product of `point` with each centroid's levels.
+    fn products(&self, point: &[i16]) -> Vec<f32> {
+        #[simd]
+        fn portable<S: Simd>(_: S, levels: &[i8], point: &[i16], out: &mut [f32]) {
+            for (levels, out) in levels.chunks_exact(point.len()).zip(out) {
+                let products = levels.iter().zip(point).map(|(&level, &value)| i32::from(level) * i32::from(value));
+                *out = products.fold(0, i32::wrapping_add) as f32;
             }
         }
         let mut out = vec![0.0; self.len()];
-        dispatch!(level(), simd => kernel(simd, self, point, &mut out));
+        #[cfg(target_arch = "x86_64")]
+        let done = level().as_avx2().map_or(0, |avx2| x86::products(avx2, &self.levels, point, &mut out));
+        #[cfg(not(target_arch = "x86_64"))]
+        let done = 0;
+        dispatch!(level(), simd => portable(simd, &self.levels[done * point.len()..], point, &mut out[done..]));
         out
     }
+}
+
+/// Compilers use only half of each register for these products.
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::{
+        _mm256_add_epi32, _mm256_cvtepi8_epi16, _mm256_hadd_epi32, _mm256_madd_epi16, _mm256_setzero_si256,
+    };
+
+    use fearless_simd::{i8x16, i16x16, i32x8, prelude::*};
+
+    use crate::vector::floats::prefetch_line;
+
+    fearless_simd::kernel!(
+        /// Takes centroids four at a time, and returns how many it took.
+        pub(super) fn products(simd: Avx2, levels: &[i8], point: &[i16], out: &mut [f32]) -> usize {
+            let (values, out) = (point.as_chunks::<16>().0, out.as_chunks_mut::<4>().0);
+            for (levels, out) in levels.as_chunks::<16>().0.chunks_exact(4 * values.len()).zip(&mut *out) {
+                let centroids: [_; 4] = std::array::from_fn(|at| &levels[at * values.len()..][..values.len()]);
+                let mut sums = [_mm256_setzero_si256(); 4];
+                for (at, values) in values.iter().enumerate() {
+                    prefetch_line(levels.as_ptr().wrapping_add(2 * levels.len() + 4 * at));
+                    let values = i16x16::load_array_ref(simd, values).into();
+                    for (sum, centroid) in sums.iter_mut().zip(centroids) {
+                        let levels = _mm256_cvtepi8_epi16(i8x16::load_array_ref(simd, &centroid[at]).into());
+                        *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(levels, values));
+                    }
+                }
+                let sums = _mm256_hadd_epi32(_mm256_hadd_epi32(sums[0], sums[1]), _mm256_hadd_epi32(sums[2], sums[3]));
+                let (low, high) = i32x8::simd_from(simd, sums).split();
+                *out = (low + high).to_array().map(|sum| sum as f32);
+            }
+            4 * out.len()
+        }
+    );
 }
 
 #[cfg(test)]
@@ -85,6 +167,28 @@ mod tests {
         for (at, distance) in expected.into_iter().enumerate() {
             let plain: f32 = centroids.get(at).iter().zip(point).map(|(a, b)| (a - b) * (a - b)).sum();
             assert!((distance - plain).abs() < 1e-4);
+        }
+    }
+
+    #[test]
+    fn estimates_lie_within_their_errors_on_every_level() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (width, scale, spike) in [(32, 1.0, 0.0), (384, 1e-9, 0.0), (384, 1.0, 50.0), (16_416, 0.01, 0.0)] {
+            let mut draw = || -> Vec<f32> { (0..width).map(|_| scale * (random.f32() - 0.5)).collect() };
+            let mut points: Vec<Vec<f32>> = (0..20).map(|_| draw()).collect();
+            points.extend([vec![scale; width], vec![0.0; width]]);
+            points[0][0] += spike;
+            let centroids = Centroids::round(points.iter().map(Vec::as_slice));
+            points.extend([centroids.get(3), vec![1e6; width]]);
+            for point in &points {
+                let estimate = || centroids.estimate_distances(&centroids.lengths(width), point);
+                let (distances, errors) = estimate();
+                on_every_level(|| assert_eq!(estimate().0, distances));
+                for (at, exact) in centroids.squared_distances(point).into_iter().enumerate() {
+                    assert!((distances[at] - exact).abs() <= errors[at] + 4e-6 * exact, "{width} {scale} {at}");
+                    assert!(errors[at] <= distances[at] / 4096.0);
+                }
+            }
         }
     }
 }

@@ -15,10 +15,10 @@
 //! block of 16 rows:  base: [f32; 16] | scale: [f32; 16] | byte 0 of each code | byte 1 of each | ...
 //! ```
 
-use fearless_simd::{dispatch, f32x16, prelude::*, u8x64, u16x32, u32x8};
+use fearless_simd::{dispatch, f32x16, prelude::*, u8x64, u16x8, u16x16, u16x32};
 use fearless_simd_macros::simd;
 
-use super::floats::{prefetch, squared_length, sum_lanes};
+use super::floats::{prefetch, prefetch_line, squared_length, sum_lanes};
 use crate::codec::simd::level;
 
 pub(super) const BLOCK_ROWS: usize = 16;
@@ -26,6 +26,10 @@ pub(super) const BLOCK_ROWS: usize = 16;
 const FACTORS: usize = 128;
 /// One less the squared cosine between a normal vector and its signs, 1 - 2/π.
 const SIGN_VARIANCE: f32 = 0.3634;
+/// How far a scan prefetches, in cache lines.
+const PREFETCH_LINES: usize = 70;
+/// More blocks than that can be, at three lines or more each.
+const RING: usize = 32;
 
 pub(super) fn block_bytes(width: usize) -> usize {
     FACTORS + BLOCK_ROWS * width / 8
@@ -73,8 +77,8 @@ pub(super) struct Tables {
 impl Tables {
     pub(super) fn new(rotated: &[f32]) -> Self {
         let fours = rotated.as_chunks::<4>().0;
-        // Two entries must fit in a byte, and one from each half-line in 16 bits.
-        let top = (usize::from(u16::MAX) / (rotated.len() / 16)).min(127) as f32;
+        // Four entries must fit in a byte, and all of a row's in 16 bits.
+        let top = (usize::from(u16::MAX) / fours.len()).min(63) as f32;
         let spans = fours.iter().map(|four| four.iter().map(|value| value.abs()).sum::<f32>());
         let (widest, total) = spans.fold((1e-30f32, 0.0), |(widest, total), span| (widest.max(span), total + span));
         let step = 2.0 * widest / top;
@@ -120,64 +124,113 @@ pub(super) trait Sink {
     fn offer(&mut self, run: usize, row: usize, estimate: f32, error: f32);
 }
 
+/// A block that has rows to look at.
+#[derive(Clone, Copy, Default)]
+struct Block<'a> {
+    lines: &'a [[u8; 64]],
+    run: u32,
+    /// Its place in the run.
+    at: u32,
+}
+
 /// Offers `sink` every masked row of these runs whose distance may be within its limit.
 pub(super) fn scan(tables: &Tables, runs: &[Run<'_>], sink: &mut impl Sink) {
     dispatch!(level(), simd => scan_runs(simd, tables, runs, sink));
 }
 
+/// Each block goes through three stages, a few blocks apart: prefetch, lookups, judgement. Runs are short and
+/// scattered, so the processor cannot see the next one coming; and the long chain from a sum to a branch would
+/// stall the lookups behind it.
 #[simd]
 fn scan_runs<S: Simd, K: Sink>(simd: S, tables: &Tables, runs: &[Run<'_>], sink: &mut K) {
-    let size = block_bytes(tables.lines.len() * 32);
-    // Runs are short and scattered, so the processor cannot see the next one coming.
-    let mut ahead =
-        runs.iter().flat_map(|run| run.blocks.chunks_exact(size).zip(run.masks)).filter(|block| *block.1 != 0);
-    ahead.by_ref().take(4096usize.div_ceil(size)).for_each(|(block, _)| prefetch(block));
-
-    for (number, run) in runs.iter().enumerate() {
-        for (at, (block, &mask)) in run.blocks.chunks_exact(size).zip(run.masks).enumerate() {
-            if mask == 0 {
-                continue;
-            }
-            if let Some((block, _)) = ahead.next() {
-                prefetch(block);
-            }
-            let [bases, scales, codes @ ..] = block.as_chunks::<64>().0 else { continue };
-            let bases: f32x16<S> = u8x64::load_array_ref(simd, bases).bitcast();
-            let scales: f32x16<S> = u8x64::load_array_ref(simd, scales).bitcast();
-            let products = sum_entries(simd, &tables.lines, codes) * tables.step + tables.least;
-            let estimates = bases + run.offset - scales * products;
-            let errors = scales * run.margin + run.slack;
-            let mut passed = (estimates - errors).simd_le(sink.limit()).to_bitmask() as u16 & mask;
-            while passed != 0 {
-                let lane = passed.trailing_zeros() as usize;
-                sink.offer(number, at * BLOCK_ROWS + lane, estimates[lane], errors[lane]);
-                passed &= passed - 1;
+    let lines = block_bytes(tables.lines.len() * 32) / 64;
+    let lead = PREFETCH_LINES.div_ceil(lines);
+    let mut ring = [Block::default(); RING];
+    let (mut entered, mut sums) = (RING, u16x16::splat(simd, 0));
+    // Empty blocks push the last ones through.
+    let ends = [(&[][..], &[u16::MAX; RING][..=lead])];
+    for (run, (blocks, masks)) in (0..).zip(runs.iter().map(|run| (run.blocks, run.masks)).chain(ends)) {
+        let mut rest = blocks.as_chunks().0;
+        for (at, &mask) in (0..).zip(masks) {
+            let lines = rest.split_off(..lines).unwrap_or_default();
+            if mask != 0 {
+                let (judged, summed) = (ring[(entered - lead - 1) % RING], ring[(entered - lead) % RING]);
+                ring[entered % RING] = Block { lines, run, at };
+                entered += 1;
+                let earlier = std::mem::replace(&mut sums, sum_entries(simd, &tables.lines, summed.lines, lines));
+                judge(simd, tables, runs, judged, earlier, sink);
             }
         }
     }
 }
 
-/// For each of a block's rows, the sum of the entries that its code selects.
+/// For each of a block's rows, the sum of the entries that its code selects. Prefetches the block `ahead` meanwhile.
 #[inline(always)]
-fn sum_entries<S: Simd>(simd: S, tables: &[LineTables], codes: &[[u8; 64]]) -> f32x16<S> {
+fn sum_entries<S: Simd>(simd: S, tables: &[LineTables], block: &[[u8; 64]], ahead: &[[u8; 64]]) -> u16x16<S> {
     #[inline(always)]
-    fn sum_quarters<S: Simd>(sums: u16x32<S>) -> u32x8<S> {
-        let (low, high) = sums.widen();
+    fn look_up<S: Simd>(simd: S, line: &[u8; 64], LineTables([low, high]): &LineTables) -> u8x64<S> {
+        let line = u8x64::load_array_ref(simd, line);
+        u8x64::load_array_ref(simd, low).swizzle_dyn_within_blocks(line & 15)
+            + u8x64::load_array_ref(simd, high).swizzle_dyn_within_blocks(line >> 4)
+    }
+    #[inline(always)]
+    fn sum_quarters<S: Simd>(sums: u16x32<S>) -> u16x8<S> {
+        let (low, high) = sums.split();
         let (low, high) = (low + high).split();
         low + high
     }
+    let Some(codes) = block.get(FACTORS / 64..FACTORS / 64 + tables.len()) else {
+        prefetch(ahead.as_flattened());
+        return u16x16::splat(simd, 0);
+    };
+    let mut ahead = if ahead.is_empty() { block } else { ahead }.as_ptr();
+    let mut prefetch_two = || {
+        prefetch_line(ahead);
+        prefetch_line(ahead.wrapping_add(1));
+        ahead = ahead.wrapping_add(2);
+    };
     // Each 16-bit lane holds two rows. The odd one is summed alone, and taken out of the joint sum after.
     let (mut joint, mut odd) = (u16x32::splat(simd, 0), u16x32::splat(simd, 0));
-    for (line, LineTables([low, high])) in codes.iter().zip(tables) {
-        let line = u8x64::load_array_ref(simd, line);
-        let entries = u8x64::load_array_ref(simd, low).swizzle_dyn_within_blocks(line & 15)
-            + u8x64::load_array_ref(simd, high).swizzle_dyn_within_blocks(line >> 4);
+    let mut add = |entries: u8x64<S>| {
         let pairs: u16x32<S> = entries.bitcast();
         joint += pairs;
         odd += pairs >> 8;
+    };
+    let ((codes, last_code), (tables, last_tables)) = (codes.as_chunks::<2>(), tables.as_chunks::<2>());
+    for (lines, tables) in codes.iter().zip(tables) {
+        prefetch_two();
+        add(look_up(simd, &lines[0], &tables[0]) + look_up(simd, &lines[1], &tables[1]));
     }
-    let (first, second) = sum_quarters(joint - (odd << 8)).interleave(sum_quarters(odd));
-    first.combine(second).cast_signed().to_float()
+    prefetch_two();
+    if let ([line], [tables]) = (last_code, last_tables) {
+        prefetch_two();
+        add(look_up(simd, line, tables));
+    }
+    let odd = sum_quarters(odd);
+    let (first, second) = (sum_quarters(joint) - (odd << 8)).interleave(odd);
+    first.combine(second)
+}
+
+/// Offers the rows of a block that its sums do not rule out.
+#[inline(always)]
+fn judge<S: Simd>(simd: S, tables: &Tables, runs: &[Run<'_>], block: Block<'_>, sums: u16x16<S>, sink: &mut impl Sink) {
+    let [bases, scales, ..] = block.lines else { return };
+    let run = &runs[block.run as usize];
+    let bases: f32x16<S> = u8x64::load_array_ref(simd, bases).bitcast();
+    let scales: f32x16<S> = u8x64::load_array_ref(simd, scales).bitcast();
+    let (low, high) = sums.widen();
+    let sums: f32x16<S> = low.combine(high).cast_signed().to_float();
+    // Each row's least distance, less the run's offset.
+    let lowers = bases - scales * (sums * tables.step + (tables.least + run.margin));
+    let mut passed =
+        lowers.simd_le(sink.limit() - run.offset + run.slack).to_bitmask() as u16 & run.masks[block.at as usize];
+    while passed != 0 {
+        let lane = passed.trailing_zeros() as usize;
+        let margin = scales[lane] * run.margin;
+        let (row, estimate) = (block.at as usize * BLOCK_ROWS + lane, lowers[lane] + margin + run.offset);
+        sink.offer(block.run as usize, row, estimate, margin + run.slack);
+        passed &= passed - 1;
+    }
 }
 
 #[cfg(test)]

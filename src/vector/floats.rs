@@ -54,24 +54,30 @@ pub(super) fn squared_length(point: &[f32]) -> f32 {
 /// Asks for these bytes to be brought into the cache.
 #[inline(always)]
 pub(super) fn prefetch(bytes: &[u8]) {
+    let mut at = 0;
+    while at < bytes.len() {
+        prefetch_line(bytes.as_ptr().wrapping_add(at));
+        at += 64;
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    std::hint::black_box(bytes.first().copied());
+}
+
+/// A hint for one cache line, at any address. Only x86-64 has a safe one.
+#[inline(always)]
+pub(super) fn prefetch_line<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
     {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 
         fearless_simd::kernel!(
             #[inline(always)]
-            fn lines(sse2: Sse2, bytes: &[u8]) {
-                let mut at = 0;
-                while at < bytes.len() {
-                    _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(at).cast());
-                    at += 64;
-                }
+            fn line(sse2: Sse2, address: *const i8) {
+                _mm_prefetch::<_MM_HINT_T0>(address);
             }
         );
         if let Some(sse2) = fearless_simd::Level::baseline().as_sse2() {
-            lines(sse2, bytes);
+            line(sse2, _address.cast());
         }
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    std::hint::black_box(bytes.first().copied());
 }

@@ -89,6 +89,7 @@ impl Head {
 pub(crate) struct VectorIndex {
     pub(super) head: Head,
     pub(super) rotation: Rotation,
+    pub(super) centroid_lengths: Vec<f32>,
     /// The first block of each cluster, then the number of blocks.
     starts: Vec<u32>,
     /// For each block, the slots that hold a row.
@@ -135,12 +136,13 @@ impl VectorIndex {
             }
         }
         let (rotation, len) = (Rotation::new(head.space.width()), sizes.iter().sum());
-        Ok(Self { head, rotation, starts, filled, rows, slots: OnceLock::new(), matching, zero, len })
+        let centroid_lengths = head.centroids.lengths(head.space.width());
+        Ok(Self { head, rotation, centroid_lengths, starts, filled, rows, slots: OnceLock::new(), matching, zero, len })
     }
 
     /// The most memory that this holds.
     pub(crate) fn resident_bytes(&self) -> usize {
-        let per_cluster = self.head.centroids.levels.len() + 16 * self.starts.len();
+        let per_cluster = self.head.centroids.levels.len() + 20 * self.starts.len();
         let per_row = self.matching.len() as usize * 17 / 4 + self.filled.len() * (2 + 4 * BLOCK_ROWS);
         size_of::<Self>() + 12 * self.head.space.width() + per_cluster + per_row
     }

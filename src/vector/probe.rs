@@ -4,7 +4,6 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 
 use super::calibration::DEPTH;
 use super::codes::{self, BLOCK_ROWS, Run, Sink, Tables};
@@ -15,6 +14,9 @@ use super::shortlist::Shortlist;
 use super::space::Scoring;
 use crate::Result;
 use crate::codec::{Bitmap, Region, RowAddress, SearchStats};
+
+/// At one distance from the query, a tight cluster holds more of its neighbours than a loose one.
+const SPREAD_SHARE: f32 = 1.0 / 3.0;
 
 /// A cluster that has rows to return, and how many.
 #[derive(Clone, Copy)]
@@ -29,12 +31,16 @@ pub(crate) struct Probe<'a> {
     scoring: Scoring,
     /// For each block, the rows that may be returned.
     masks: Cow<'a, [u16]>,
-    /// Squared, to each centroid.
-    pub(super) distances: Vec<f32>,
+    /// Squared, to each centroid, and how far out each may be.
+    distances: Vec<f32>,
+    errors: Vec<f32>,
+    /// Each cluster's distance plus [`SPREAD_SHARE`] of its spread: what clusters are ordered and chosen by.
+    pub(super) ranks: Vec<f32>,
     /// The nearest clusters, in order, as far as they have been needed.
     walked: Vec<Step>,
-    /// The others, by the bits of their distance and then by number.
-    unwalked: BinaryHeap<Reverse<u64>>,
+    /// The others, by the bits of their rank and then by number. The last `sorted` are the nearest, in order.
+    unwalked: Vec<Reverse<u64>>,
+    sorted: usize,
     chosen: Vec<usize>,
 }
 
@@ -43,10 +49,25 @@ impl<'a> Probe<'a> {
     pub(crate) fn new(index: &'a VectorIndex, query: &Query, allowed: Option<&Bitmap>) -> Option<Self> {
         let (point, scoring) = index.head.space.place_query(query)?;
         let masks = allowed.map_or(Cow::Borrowed(&index.filled[..]), |allowed| index.masks_of(allowed).into());
-        let distances = index.head.centroids.squared_distances(&point);
-        let key = |(distance, cluster): (&f32, u64)| Reverse(u64::from(distance.to_bits()) << 32 | cluster);
-        let unwalked = distances.iter().zip(0..).map(key).collect();
-        Some(Self { index, point, scoring, masks, distances, walked: Vec::new(), unwalked, chosen: Vec::new() })
+        let (distances, errors) = index.head.centroids.estimate_distances(&index.centroid_lengths, &point);
+        let ranks =
+            distances.iter().zip(&index.head.shapes).map(|(distance, shape)| distance + SPREAD_SHARE * shape.spread);
+        let ranks: Vec<f32> = ranks.collect();
+        let key = |(cluster, rank): (usize, &f32)| Reverse(u64::from(rank.to_bits()) << 32 | cluster as u64);
+        let (walked, unwalked) = (Vec::new(), ranks.iter().enumerate().map(key).collect());
+        Some(Self {
+            index,
+            point,
+            scoring,
+            masks,
+            distances,
+            errors,
+            ranks,
+            walked,
+            unwalked,
+            sorted: 0,
+            chosen: Vec::new(),
+        })
     }
 
     /// Chooses the clusters of every file of a search, so that together they hold this share of the
@@ -61,17 +82,17 @@ impl<'a> Probe<'a> {
         }
         let depth = k.saturating_mul(DEPTH);
         probes.iter_mut().for_each(|probe| _ = probe.reference(depth.saturating_mul(16)));
-        // Files differ in how tight their clusters are, so they are compared both by the distance to a
-        // centroid and by the mean distance to its rows, and the more generous answer is taken.
-        let [to_centroid, to_rows] = [0.0, 1.0].map(|weight| {
+        // Files differ in how tight their clusters are, so they are compared both by a cluster's rank
+        // and by the mean distance to its rows, and the more generous answer is taken.
+        let [by_rank, to_rows] = [SPREAD_SHARE, 1.0].map(|weight| {
             let mut steps: Vec<(f32, usize)> = probes.iter().flat_map(|probe| probe.scored_steps(weight)).collect();
             steps.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
             value_at_depth(steps, depth.saturating_mul(probes.len().max(4)))
         });
-        let ceilings: Vec<f32> = probes.iter().map(|probe| probe.ceiling(to_centroid, to_rows)).collect();
+        let ceilings: Vec<f32> = probes.iter().map(|probe| probe.ceiling(by_rank, to_rows)).collect();
         let nearby = probes.iter_mut().zip(&ceilings).map(|(probe, &ceiling)| {
             let limit = probe.limit(k, recall.min(0.95), ceiling, 0.5);
-            let within = (0..probe.distances.len()).filter(|&cluster| probe.distances[cluster] <= limit);
+            let within = (0..probe.ranks.len()).filter(|&cluster| probe.ranks[cluster] <= limit);
             within.map(|cluster| probe.rows_in(cluster)).sum()
         });
         let nearby: Vec<usize> = nearby.collect();
@@ -88,7 +109,7 @@ impl<'a> Probe<'a> {
         }
     }
 
-    /// The squared distance to probe up to, with the reference at most `ceiling` and `part` of the gap.
+    /// The rank to probe up to, with the reference at most `ceiling` and `part` of the gap.
     fn limit(&mut self, k: usize, recall: f32, ceiling: f32, part: f32) -> f32 {
         let calibration = &self.index.head.calibration;
         let (depth, gap) = calibration.setting(k, recall);
@@ -102,28 +123,39 @@ impl<'a> Probe<'a> {
         })
     }
 
-    /// The references that all the files share, as a squared distance in this one.
-    fn ceiling(&self, to_centroid: f32, to_rows: f32) -> f32 {
+    /// The references that all the files share, as a rank in this one.
+    fn ceiling(&self, by_rank: f32, to_rows: f32) -> f32 {
         let spread = self.walked.first().map_or(0.0, |step| self.index.head.shapes[step.cluster].spread);
-        self.scoring.squared_distance(to_centroid).max(self.scoring.squared_distance(to_rows) - spread).max(spread)
+        let by_rows = self.scoring.squared_distance(to_rows) - (1.0 - SPREAD_SHARE) * spread;
+        self.scoring.squared_distance(by_rank).max(by_rows).max((1.0 + SPREAD_SHARE) * spread)
     }
 
     fn rows_in(&self, cluster: usize) -> usize {
         self.masks[self.index.blocks_of(cluster)].iter().map(|mask| mask.count_ones() as usize).sum()
     }
 
-    /// The squared distance to the cluster at which the nearest ones hold `depth` rows to return.
+    /// The rank of the cluster at which the nearest ones hold `depth` rows to return.
     pub(super) fn reference(&mut self, depth: usize) -> f32 {
         let mut passed: usize = self.walked.iter().map(|step| step.rows).sum();
         while passed < depth
-            && let Some(Reverse(key)) = self.unwalked.pop()
+            && let Some(cluster) = self.next_cluster()
         {
-            let cluster = key as u32 as usize;
             let rows = self.rows_in(cluster);
             self.walked.extend((rows > 0).then_some(Step { cluster, rows }));
             passed += rows;
         }
-        value_at_depth(self.walked.iter().map(|step| (self.distances[step.cluster], step.rows)), depth)
+        value_at_depth(self.walked.iter().map(|step| (self.ranks[step.cluster], step.rows)), depth)
+    }
+
+    fn next_cluster(&mut self) -> Option<usize> {
+        if self.sorted == 0 && !self.unwalked.is_empty() {
+            self.sorted = (4 * (self.ranks.len() - self.unwalked.len())).max(16).min(self.unwalked.len());
+            let farther = self.unwalked.len() - self.sorted;
+            self.unwalked.select_nth_unstable(farther).2.sort_unstable();
+        }
+        let Reverse(key) = self.unwalked.pop()?;
+        self.sorted -= 1;
+        Some(key as u32 as usize)
     }
 
     /// Treats a cluster as empty.
@@ -135,9 +167,10 @@ impl<'a> Probe<'a> {
     /// Chooses the clusters within `limit`, and any whose ball holds the query, so that a stored vector always
     /// finds its own row. The nearest come first, to bring the cutoff down early, and the rest in file order.
     pub(super) fn choose(&mut self, limit: f32) {
-        let limits = self.index.head.shapes.iter().map(|shape| limit.max(1.02 * shape.radius * shape.radius));
-        let mut wanted: Vec<bool> =
-            self.distances.iter().zip(limits).map(|(&distance, limit)| distance <= limit).collect();
+        let clusters = self.ranks.iter().zip(&self.distances).zip(&self.index.head.shapes);
+        let mut wanted: Vec<bool> = clusters
+            .map(|((&rank, &distance), shape)| (rank <= limit) | (distance <= 1.02 * shape.radius * shape.radius))
+            .collect();
         // Written without branches, which would be mispredicted half of the time.
         let (mut chosen, mut count) = (vec![0; wanted.len() + 1], 0);
         for cluster in self.walked.iter().map(|step| step.cluster).chain(0..wanted.len()) {
@@ -191,7 +224,7 @@ impl<'a> Probe<'a> {
         for clusters in [nearest, others] {
             for &cluster in clusters {
                 let (offset, radius) = (self.distances[cluster], self.index.head.shapes[cluster].radius);
-                let slack = rounding_slack(length, offset.sqrt() + radius);
+                let slack = rounding_slack(length, offset.sqrt() + radius) + self.errors[cluster];
                 if (offset.sqrt() - radius).max(0.0).powi(2) - slack <= sink.limit {
                     let (blocks, margin) = (self.index.blocks_of(cluster), deviations * tables.deviation(offset));
                     sink.first_slots.push(blocks.start * BLOCK_ROWS);
@@ -246,7 +279,10 @@ impl Sink for Collector<'_> {
         let address = RowAddress { file: self.file, row: (self.first_slots[run] + row) as u32 };
         let scoring = self.scoring;
         let [lower, estimate, upper] = [estimate - error, estimate, estimate + error].map(|value| scoring.score(value));
+        let before = self.shortlist.cutoff();
         self.shortlist.push(address, lower, estimate, upper);
-        self.limit = scoring.squared_distance(self.shortlist.cutoff());
+        if upper < before {
+            self.limit = scoring.squared_distance(self.shortlist.cutoff());
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The rows that their codes could not rule out, and the order in which to read their true vectors.
 
+use std::cmp::Reverse;
+
 use crate::codec::{Hit, RowAddress, TopK};
 
 /// Bounds the memory of one round of reads.
@@ -33,8 +35,10 @@ pub(crate) struct Shortlist {
     /// The `k` best upper bounds.
     uppers: TopK,
     candidates: Vec<Candidate>,
-    /// Whether the candidates are worst first, and some have been handed out.
+    /// Whether some candidates have been handed out.
     draining: bool,
+    /// Worst first.
+    is_sorted: bool,
 }
 
 impl Shortlist {
@@ -43,7 +47,13 @@ impl Shortlist {
         // Close to the normal quantile that leaves a quarter of the allowed misses, were every true
         // neighbour as far away as the last.
         let deviations = ((-2.0 * ((1.0 - recall) / 4.0).ln()).sqrt() - 0.65).max(1.5);
-        Self { deviations, uppers: TopK::new(k), candidates: Vec::with_capacity(1024), draining: false }
+        Self {
+            deviations,
+            uppers: TopK::new(k),
+            candidates: Vec::with_capacity(1024),
+            draining: false,
+            is_sorted: false,
+        }
     }
 
     /// How many deviations of an estimate's error its bounds allow for.
@@ -61,17 +71,27 @@ impl Shortlist {
     pub(super) fn push(&mut self, address: RowAddress, lower: f32, estimate: f32, upper: f32) {
         self.uppers.push(Hit { score: upper, address });
         self.candidates.push(Candidate { lower, estimate, address });
-        self.draining = false;
+        (self.draining, self.is_sorted) = (false, false);
     }
 
     /// Drops the beaten among the candidates from `start` on, and renumbers the rows of the rest. A scan
     /// pushes slots and looks up their rows only now, since each lookup misses the cache.
     pub(super) fn renumber(&mut self, start: usize, rows: &[u32]) {
-        let cutoff = self.cutoff();
-        self.candidates.extract_if(start.., |candidate| candidate.lower > cutoff).for_each(drop);
+        self.drop_beaten(start, self.cutoff());
         self.candidates[start..]
             .iter_mut()
             .for_each(|Candidate { address, .. }| address.row = rows[address.row as usize]);
+    }
+
+    /// Written without branches, which would be mispredicted half of the time.
+    fn drop_beaten(&mut self, start: usize, cutoff: f32) {
+        let mut kept = start;
+        for at in start..self.candidates.len() {
+            let candidate = self.candidates[at];
+            self.candidates[kept] = candidate;
+            kept += usize::from(candidate.lower <= cutoff);
+        }
+        self.candidates.truncate(kept);
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -82,17 +102,22 @@ impl Shortlist {
     /// row that is left can beat it. Where reads are `remote`, the first batch is nearly always the last.
     pub(crate) fn next_batch(&mut self, exact_cutoff: f32, remote: bool) -> Option<Vec<RowAddress>> {
         let (k, first) = (self.uppers.k(), !std::mem::replace(&mut self.draining, true));
-        if first {
-            let cutoff = self.cutoff();
-            self.candidates.retain(|candidate| candidate.lower <= cutoff);
-            self.candidates.sort_unstable_by_key(|candidate| {
-                std::cmp::Reverse(Hit { score: candidate.lower, address: candidate.address })
-            });
+        let local_batch = k.clamp(24, MAX_BATCH);
+        let worst_first = |candidate: &Candidate| Reverse(Hit { score: candidate.lower, address: candidate.address });
+        if !self.is_sorted {
+            self.drop_beaten(0, self.cutoff().min(exact_cutoff));
+            // The first exact scores beat most of the rest, which then need no sorting.
+            if let Some(rest) = self.candidates.len().checked_sub(local_batch).filter(|_| first && !remote) {
+                self.candidates.select_nth_unstable_by_key(rest, worst_first);
+                return Some(self.take(local_batch));
+            }
+            self.candidates.sort_unstable_by_key(worst_first);
+            self.is_sorted = true;
         }
         let beaten = self.candidates.partition_point(|candidate| candidate.lower > exact_cutoff);
         let open = &self.candidates[beaten..];
         let count = match (remote, first) {
-            (false, _) => k.max(24),
+            (false, _) => local_batch,
             (true, true) => {
                 let mut likely = TopK::new(k);
                 open.iter().for_each(|row| likely.push(Hit { score: row.score_at(1.15), address: row.address }));
@@ -109,8 +134,13 @@ impl Shortlist {
             self.candidates.clear();
             return None;
         }
+        Some(self.take(count))
+    }
+
+    /// The rows of the last `count` candidates, ascending.
+    fn take(&mut self, count: usize) -> Vec<RowAddress> {
         let mut batch: Vec<_> = self.candidates.drain(self.candidates.len() - count..).map(|row| row.address).collect();
         batch.sort_unstable();
-        Some(batch)
+        batch
     }
 }
