@@ -4,33 +4,8 @@ use std::ops::Range;
 
 use super::collector::Scored;
 use super::plan::Bm25;
+use super::window::{Window, points};
 use crate::text::index::{Batch, Postings};
-
-/// A run of docs of about one length, starting at a line.
-pub(super) struct Window {
-    pub(super) docs: Range<u32>,
-    /// The norm of its shortest doc.
-    norm: f32,
-    /// The share of a term's weight that such a doc gets at each frequency up to 14, and beyond.
-    saturation: [f32; 16],
-}
-
-impl Window {
-    #[inline]
-    pub(super) fn new(docs: Range<u32>, norm: f32) -> Self {
-        let mut saturation = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 1e20];
-        saturation.iter_mut().for_each(|frequency| *frequency /= *frequency + norm);
-        Self { docs, norm, saturation }
-    }
-
-    /// A term's score at each frequency up to 14 and beyond, within `bound`.
-    #[inline(always)]
-    fn scores(&self, weight: f32, bound: f32) -> [f32; 16] {
-        let mut scores = self.saturation;
-        scores.iter_mut().for_each(|score| *score = if weight * *score < bound { weight * *score } else { bound });
-        scores
-    }
-}
 
 pub(super) enum Matches<'a> {
     Term {
@@ -41,6 +16,11 @@ pub(super) enum Matches<'a> {
     Listed {
         docs: Scored,
         places: Range<usize>,
+    },
+    /// A doc matches if it matches any member. It scores as its best one does, or else as their sum.
+    Group {
+        members: Vec<Clause<'a>>,
+        takes_best: bool,
     },
 }
 
@@ -55,14 +35,6 @@ pub(super) struct Clause<'a> {
     pub(super) counted: bool,
 }
 
-/// A score in points: rounded up, and from 1 to 255.
-#[inline(always)]
-fn points(score: f32, scale: f32) -> u8 {
-    /// Adding this leaves the nearest integer in the low bits, with no cast to slow vectorization.
-    const ROUND: f32 = (1 << 23) as f32;
-    ((score * scale + 0.5).clamp(1.0, 255.0) + ROUND).to_bits() as u8
-}
-
 impl<'a> Clause<'a> {
     pub(super) fn term(postings: Postings<'a>, weight: f32, size: u32, required: bool) -> Self {
         Self { matches: Matches::Term { postings, weight }, required, size, bound: None, counted: false }
@@ -71,6 +43,20 @@ impl<'a> Clause<'a> {
     pub(super) fn listed(docs: Scored, required: bool) -> Self {
         let size = docs.members.len() as u32;
         Self { matches: Matches::Listed { docs, places: 0..0 }, required, size, bound: None, counted: false }
+    }
+
+    pub(super) fn group(members: Vec<Self>, takes_best: bool, required: bool) -> Self {
+        let size = members.iter().fold(0, |size: u32, member| size.saturating_add(member.size));
+        Self { matches: Matches::Group { members, takes_best }, required, size, bound: None, counted: false }
+    }
+
+    /// Its members, or else itself.
+    pub(super) fn leaves(&self) -> &[Self] {
+        if let Matches::Group { members, .. } = &self.matches { members } else { std::slice::from_ref(self) }
+    }
+
+    pub(super) fn can_propose(&self) -> bool {
+        matches!(self.matches, Matches::Term { postings: Postings::Sparse(_), .. } | Matches::Listed { .. })
     }
 
     pub(super) fn is_dense(&self) -> bool {
@@ -97,7 +83,22 @@ impl<'a> Clause<'a> {
                 *places = start..place(window.docs.end).max(start);
                 docs.scores[places.clone()].iter().copied().reduce(f64::max)
             }
+            Matches::Group { members, takes_best } => Self::enter_members(members, *takes_best, window),
         };
+    }
+
+    #[inline(never)]
+    fn enter_members(members: &mut [Self], takes_best: bool, window: &Window) -> Option<f64> {
+        members.iter_mut().for_each(|member| member.enter(window));
+        members.iter().filter_map(|member| member.bound).reduce(|a, b| if takes_best { a.max(b) } else { a + b })
+    }
+
+    /// Where only the best member counts, sets aside those that cannot add `needed` to a doc of the window.
+    #[inline]
+    pub(super) fn spare_members(&mut self, needed: f64) {
+        if let Matches::Group { members, takes_best: true } = &mut self.matches {
+            members.iter_mut().for_each(|member| member.bound = member.bound.filter(|&bound| bound >= needed));
+        }
     }
 
     /// Makes candidates of the docs to which it may add `needed` or more.
@@ -114,7 +115,7 @@ impl<'a> Clause<'a> {
                     out.extend(docs.len(), docs.iter().zip(repeats).map(entry));
                 });
             }
-            Matches::Term { .. } => unreachable!("a dense term adds points instead"),
+            Matches::Term { .. } | Matches::Group { .. } => unreachable!("such a clause adds points instead"),
             Matches::Listed { docs, places } => {
                 let entries = docs.members[places.clone()].iter().zip(&docs.scores[places.clone()]);
                 out.extend(places.len(), entries.map(|(&doc, &score)| (doc, score as f32, score as f32 >= needed)));
@@ -151,6 +152,9 @@ impl<'a> Clause<'a> {
             Matches::Listed { docs, places } => {
                 places.clone().for_each(|at| add(sums, docs.members[at], points(docs.scores[at] as f32, scale)));
             }
+            Matches::Group { members, .. } => {
+                in_window(members).for_each(|member| member.add_points(window, scale, false, sums));
+            }
         }
     }
 
@@ -179,6 +183,32 @@ impl<'a> Clause<'a> {
                 Some(score) => keep(sum + score as f32, true),
                 None => keep(sum, false),
             }),
+            Matches::Group { members, .. } => {
+                let mut bounds = vec![0.0; candidates.len()];
+                in_window(members)
+                    .for_each(|member| member.add_bounds(window, candidates.docs(), &mut bounds, frequencies));
+                candidates.refine(|at, _, sum| keep(sum + bounds[at].min(most), bounds[at] > 0.0));
+            }
+        }
+    }
+
+    /// Adds a bound on its score for each of `docs`, which is above zero just for those that match.
+    fn add_bounds(&mut self, window: &Window, docs: &[u32], bounds: &mut [f32], frequencies: &mut Vec<u32>) {
+        let most = self.most();
+        match &mut self.matches {
+            Matches::Term { postings, weight } => {
+                let mut scores = window.scores(*weight, most).map(|score| score.max(f32::MIN_POSITIVE));
+                scores[0] = 0.0;
+                postings.frequencies(docs, frequencies);
+                bounds
+                    .iter_mut()
+                    .zip(frequencies)
+                    .for_each(|(bound, frequency)| *bound += scores[15.min(*frequency) as usize]);
+            }
+            Matches::Listed { docs: listed, places } => for_each_listed(listed, places, docs, |at, score| {
+                bounds[at] += (score as f32).max(f32::MIN_POSITIVE);
+            }),
+            Matches::Group { .. } => unreachable!("groups do not nest"),
         }
     }
 
@@ -211,19 +241,40 @@ impl<'a> Clause<'a> {
                     *total += f64::from(Bm25::score(*weight, frequency, norm));
                 }
             }
-            Matches::Listed { docs: listed, places } if places.len() < docs.len() => {
-                for at in places.clone() {
-                    if let Ok(place) = docs.binary_search(&listed.members[at]) {
-                        totals[place] += listed.scores[at];
-                    }
-                }
-            }
             Matches::Listed { docs: listed, places } => {
-                totals
-                    .iter_mut()
-                    .zip(docs)
-                    .for_each(|(total, &doc)| *total += score_of(listed, places, doc).unwrap_or(0.0));
+                for_each_listed(listed, places, docs, |at, score| totals[at] += score);
             }
+            Matches::Group { members, takes_best: false } => {
+                in_window(members).for_each(|member| member.add_scores(all_docs, docs, norms, totals, frequencies));
+            }
+            Matches::Group { members, takes_best: true } => {
+                let (mut best, mut scores) = (vec![0.0f64; docs.len()], vec![0.0; docs.len()]);
+                for member in in_window(members) {
+                    member.add_scores(all_docs, docs, norms, &mut scores, frequencies);
+                    best.iter_mut().zip(&mut scores).for_each(|(best, score)| *best = best.max(std::mem::take(score)));
+                }
+                totals.iter_mut().zip(best).for_each(|(total, best)| *total += best);
+            }
+        }
+    }
+}
+
+fn in_window<'a, 'b>(members: &'b mut [Clause<'a>]) -> impl Iterator<Item = &'b mut Clause<'a>> {
+    members.iter_mut().filter(|member| member.bound.is_some())
+}
+
+/// Visits the place and score of each of `docs` that is listed. The shorter list leads.
+#[inline]
+fn for_each_listed(listed: &Scored, places: &Range<usize>, docs: &[u32], mut visit: impl FnMut(usize, f64)) {
+    if places.len() < docs.len() {
+        for at in places.clone() {
+            if let Ok(place) = docs.binary_search(&listed.members[at]) {
+                visit(place, listed.scores[at]);
+            }
+        }
+    } else {
+        for (place, &doc) in docs.iter().enumerate() {
+            score_of(listed, places, doc).into_iter().for_each(|score| visit(place, score));
         }
     }
 }

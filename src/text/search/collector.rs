@@ -26,17 +26,17 @@ impl Scored {
     /// From members below `limit` in any order. A repeated member keeps its best score.
     pub(super) fn best_of(limit: u32, mut entries: Vec<(u32, f64)>) -> Self {
         entries.retain(|entry| entry.0 < limit);
-        if entries.len() < limit as usize / 64 {
+        if entries.len() < limit as usize / 1024 {
             entries.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
             entries.dedup_by_key(|entry| entry.0);
             return entries.into_iter().collect();
         }
-        let (mut members, mut best) = (Bitmap::empty(limit), vec![0.0f64; limit as usize]);
-        for (member, score) in entries {
-            members.insert(member);
-            best[member as usize] = best[member as usize].max(score);
+        let members = Bitmap::from_members(limit, entries.iter().map(|entry| entry.0));
+        let (place_of, mut scores) = (members.ranks(), vec![0.0f64; members.count() as usize]);
+        for (place, score) in entries.into_iter().filter_map(|(member, score)| Some((place_of(member)?, score))) {
+            scores[place] = scores[place].max(score);
         }
-        members.iter().map(|member| (member, best[member as usize])).collect()
+        Self { members: members.iter().collect(), scores }
     }
 }
 

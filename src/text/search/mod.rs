@@ -1,11 +1,12 @@
 //! Evaluates a query on one file's text index: best rows, all rows, or a count.
 //!
 //! A single term or phrase climbs a staircase of frequencies (`staircase`). Anything else is a flat
-//! list of clauses ranked a window of docs at a time (`windows`); a clause that is not a plain term
-//! is evaluated in full first.
+//! list of clauses ranked a window of docs at a time (`windows`); phrases, nested groups and the rarer
+//! terms of a pattern are evaluated in full first.
 
 mod clause;
 mod collector;
+mod expansion;
 mod file;
 mod matching;
 mod phrase;
@@ -14,6 +15,7 @@ mod ranking;
 mod staircase;
 #[cfg(test)]
 mod tests;
+mod window;
 mod windows;
 
 pub(crate) use collector::{Scored, as_score};

@@ -82,6 +82,8 @@ pub(crate) struct TextPlan {
     terms: Vec<String>,
     pub(super) phrases: Vec<Phrase>,
     pub(super) expansions: Vec<Expansion>,
+    /// How many nodes are expansions.
+    pub(super) expansion_nodes: usize,
     pub(super) bm25: Bm25,
     /// For each slot, `boost * idf * (k1 + 1)`.
     pub(super) weights: Vec<f32>,
@@ -89,8 +91,9 @@ pub(crate) struct TextPlan {
 
 impl TextPlan {
     pub(crate) fn new(query: Query) -> Self {
-        let (terms, phrases, expansions, weights) = Default::default();
-        let mut plan = Self { root: Node::Nothing, terms, phrases, expansions, bm25: Bm25::default(), weights };
+        let (terms, phrases, expansions, expansion_nodes, weights) = Default::default();
+        let mut plan =
+            Self { root: Node::Nothing, terms, phrases, expansions, expansion_nodes, bm25: Bm25::default(), weights };
         plan.root = plan.node(query, &mut HashTable::new());
         plan
     }
@@ -123,6 +126,7 @@ impl TextPlan {
                 Node::Phrase { number: self.phrase(terms, 0, prefix, slots), boost }
             }
             Query::Expansion { pattern, stems, boost } => {
+                self.expansion_nodes += 1;
                 Node::Expansion { number: self.expansion(pattern, stems), boost }
             }
             Query::Boolean { must, should, must_not } => {

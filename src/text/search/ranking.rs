@@ -33,9 +33,9 @@ impl<'a> FileSearch<'a> {
                 others.iter().map(|rows| Clause::listed(to_docs(&mut rows.iter()), false)).collect();
             match root {
                 Node::Boolean { must, should, must_not } if must.is_empty() && must_not.is_empty() => {
-                    self.add_clauses(should, false, &mut clauses)?
+                    self.add_clauses(should, false, None, &mut clauses)?
                 }
-                _ => self.add_clauses(std::slice::from_ref(root), false, &mut clauses)?,
+                _ => self.add_clauses(std::slice::from_ref(root), false, None, &mut clauses)?,
             };
             self.rank_clauses(clauses, None, &mut collector);
             return Ok(());
@@ -72,23 +72,7 @@ impl<'a> FileSearch<'a> {
         let scored =
             |weight, (doc, frequency)| (doc, f64::from(Bm25::score(weight, frequency, bm25.norm(docs.length(doc)))));
         match node {
-            Node::Expansion { number, boost } => {
-                let expansion = &self.plan.expansions[*number];
-                let mut entries = Vec::new();
-                for term in self.terms_in(expansion.slots()) {
-                    let weight =
-                        boost * expansion.weight * expansion.closeness[(term.slot - expansion.first_slot) as usize];
-                    let postings = std::iter::once(self.read(&term.info)?).collect();
-                    self.for_each_batch((postings, None), |batch| {
-                        entries.extend(batch.iter().map(|posting| scored(weight, posting)))
-                    });
-                    // One entry for each doc is all that is needed, however many terms there are.
-                    if entries.len() > 2 * docs.count() as usize {
-                        entries = Scored::best_of(docs.count(), entries).iter().collect();
-                    }
-                }
-                Ok(Scored::best_of(docs.count(), entries))
-            }
+            Node::Expansion { number, boost } => self.best_of_terms(self.expanded(*number, *boost), None),
             Node::Phrase { number, boost } if !self.checks_phrase(*number) => {
                 let (doc_of_row, weight) =
                     (docs.doc_of_row(docs.row_map(self.body)?), self.phrase_weight(*number, *boost));
@@ -128,7 +112,10 @@ impl<'a> FileSearch<'a> {
                     climb(&mut terms, phrase, self.phrase_weight(*number, *boost));
                 }
             }
-            Node::Phrase { .. } | Node::Expansion { .. } => {
+            Node::Expansion { number, boost } => {
+                self.rank_clauses(vec![self.expansion_clause(*number, *boost, false, None)?], None, collector);
+            }
+            Node::Phrase { .. } => {
                 for (doc, score) in self.scored_docs(node)?.iter() {
                     if score as f32 >= collector.threshold() && collector.allows(doc) {
                         collector.push(doc, score);
@@ -144,10 +131,11 @@ impl<'a> FileSearch<'a> {
     fn rank_boolean(&self, node: &Node, filter: Option<Clause<'a>>, collector: &mut Collector<'_>) -> Result<()> {
         let Node::Boolean { must, should, must_not } = node else { return Ok(()) };
         let mut clauses = Vec::with_capacity(must.len() + should.len() + 1);
-        if !self.add_clauses(must, true, &mut clauses)? {
+        let within = self.docs_for_expansions(must, should)?;
+        if !self.add_clauses(must, true, within.as_ref(), &mut clauses)? {
             return Ok(());
         }
-        self.add_clauses(should, false, &mut clauses)?;
+        self.add_clauses(should, false, within.as_ref(), &mut clauses)?;
         if must.is_empty() && should.is_empty() {
             clauses.push(Clause::listed(self.index.docs.not_null().map(|doc| (doc, 0.0)).collect(), true));
         }
@@ -165,27 +153,43 @@ impl<'a> FileSearch<'a> {
         Ok(())
     }
 
-    /// False if a required node matches nothing.
-    fn add_clauses(&self, nodes: &[Node], required: bool, clauses: &mut Vec<Clause<'a>>) -> Result<bool> {
+    /// False if a required node matches nothing. The clauses need only be right for the docs `within`.
+    fn add_clauses(
+        &self,
+        nodes: &[Node],
+        required: bool,
+        within: Option<&Bitmap>,
+        clauses: &mut Vec<Clause<'a>>,
+    ) -> Result<bool> {
         let (mut listed, mut held) = (Vec::new(), 0);
         for node in nodes {
-            if let Node::Term { slot, boost } = node {
-                let Some(info) = self.info(*slot) else { if required { return Ok(false) } else { continue } };
-                clauses.push(Clause::term(
-                    self.read(info)?,
-                    boost * self.plan.weights[*slot as usize],
-                    info.rows,
-                    required,
-                ));
-                continue;
+            let clause = match node {
+                Node::Term { slot, boost } => {
+                    let Some(info) = self.info(*slot) else { if required { return Ok(false) } else { continue } };
+                    Clause::term(self.read(info)?, boost * self.plan.weights[*slot as usize], info.rows, required)
+                }
+                Node::Expansion { number, boost } => self.expansion_clause(*number, *boost, required, within)?,
+                Node::Boolean { must, should, must_not }
+                    if must.is_empty()
+                        && must_not.is_empty()
+                        && should.iter().all(|node| matches!(node, Node::Term { .. })) =>
+                {
+                    let mut members = Vec::new();
+                    self.add_clauses(should, false, None, &mut members)?;
+                    Clause::group(members, false, required)
+                }
+                _ => Clause::listed(self.scored_docs(node)?, required),
+            };
+            match (clause.size, &clause.matches) {
+                (0, _) if required => return Ok(false),
+                (0, _) => continue,
+                (size, Matches::Listed { .. }) => held += size as usize,
+                _ => {
+                    clauses.push(clause);
+                    continue;
+                }
             }
-            let docs = self.scored_docs(node)?;
-            match docs.members.len() {
-                0 if required => return Ok(false),
-                0 => continue,
-                members => held += members,
-            }
-            listed.push(Clause::listed(docs, required));
+            listed.push(clause);
             // However many lists a query has, their sum needs one entry for each doc at most.
             if held > 2 * self.index.docs.count() as usize {
                 let mut sum = Scored::default();
@@ -202,9 +206,9 @@ impl<'a> FileSearch<'a> {
         clauses.sort_unstable_by_key(|clause| clause.size);
         let windows = Windows { docs: &self.index.docs, bm25: self.plan.bm25, clauses: &mut clauses, excluded };
         Scratch::with(|scratch| windows.run(collector, scratch));
-        self.record(clauses.iter().filter_map(|clause| match &clause.matches {
+        self.record(clauses.iter().flat_map(Clause::leaves).filter_map(|clause| match &clause.matches {
             Matches::Term { postings, .. } => Some(postings),
-            Matches::Listed { .. } => None,
+            Matches::Listed { .. } | Matches::Group { .. } => None,
         }));
     }
 }

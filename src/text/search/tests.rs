@@ -1,6 +1,7 @@
 //! Compares every search path with BM25 computed from the text, on every SIMD level.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::StringArray;
 use fastrand::Rng;
@@ -10,7 +11,7 @@ use crate::Result;
 use crate::codec::simd::on_every_level;
 use crate::codec::{Bitmap, BuiltIndex, Hit, Region, RowAddress, SearchStats, TopK, seeds};
 use crate::text::{
-    Analyzer, MergeInput, Query, TermInfo, TextChunk, TextIndex, TextSettings, TextTotals, build_text_index,
+    Analyzer, MergeInput, Pattern, Query, TermInfo, TextChunk, TextIndex, TextSettings, TextTotals, build_text_index,
     merge_text_indexes,
 };
 
@@ -38,7 +39,11 @@ fn random_rows(rng: &mut Rng, count: usize, vocabulary: f64) -> Vec<Row> {
 fn random_query(rng: &mut Rng, vocabulary: f64, depth: u32) -> Query {
     let boost = [1.0, 1.0, 1.0, 2.5, 0.1, 0.0][rng.usize(..6)];
     match rng.u8(..if depth == 0 { 10 } else { 6 + 2 / depth as u8 }) {
-        0..5 if depth > 0 || rng.u8(..3) == 0 => Query::Term { term: word(rng, vocabulary), boost },
+        0 => {
+            let prefix = word(rng, vocabulary).chars().take(rng.usize(1..5)).collect();
+            Query::Expansion { pattern: Pattern::Prefix(prefix), stems: Vec::new(), boost }
+        }
+        1..5 if depth > 0 || rng.u8(..3) == 0 => Query::Term { term: word(rng, vocabulary), boost },
         5 => Query::Phrase { terms: (0..rng.u32(2..4)).map(|at| (word(rng, 40.0), at)).collect(), slop: 0, boost },
         _ => {
             let [must, should, must_not] = match rng.u8(..8) {
@@ -62,6 +67,8 @@ struct Plain<'a> {
     settings: &'a TextSettings,
     totals: TextTotals,
     rows_with: BTreeMap<&'a str, u64>,
+    /// For each prefix met so far, the rows of its commonest word.
+    commonest: RefCell<BTreeMap<String, Option<u64>>>,
 }
 
 impl<'a> Plain<'a> {
@@ -69,18 +76,29 @@ impl<'a> Plain<'a> {
         let (mut totals, mut rows_with) = (TextTotals::default(), BTreeMap::new());
         for words in rows.iter().flatten().filter(|words| !words.is_empty()) {
             totals.add(TextTotals { rows: 1, tokens: words.len() as u64 });
-            for word in words.iter().collect::<std::collections::BTreeSet<_>>() {
+            for word in words.iter().collect::<BTreeSet<_>>() {
                 *rows_with.entry(word.as_str()).or_default() += 1;
             }
         }
-        Self { rows, settings, totals, rows_with }
+        Self { rows, settings, totals, rows_with, commonest: RefCell::default() }
     }
 
     fn run(&self, run: &[&String], boost: f32, words: &[String]) -> Option<f64> {
+        self.weighed_as(run.iter().map(|word| self.rows_with[word.as_str()]), run, boost, words)
+    }
+
+    /// `rows` says how many rows each word counts as being in.
+    fn weighed_as(
+        &self,
+        rows: impl Iterator<Item = u64>,
+        run: &[&String],
+        boost: f32,
+        words: &[String],
+    ) -> Option<f64> {
         let frequency = words.windows(run.len()).filter(|window| window.iter().eq(run.iter().copied())).count() as f64;
         let (all, k1, b) = (self.totals.rows as f64, f64::from(self.settings.k1), f64::from(self.settings.b));
         (frequency > 0.0).then(|| {
-            let rows = run.iter().map(|word| self.rows_with[word.as_str()] as f64);
+            let rows = rows.map(|rows| rows as f64);
             let idf: f64 = rows.map(|rows| (1.0 + (all - rows + 0.5) / (rows + 0.5)).ln()).sum();
             let norm = k1 * (1.0 - b + b * words.len() as f64 * all / self.totals.tokens as f64);
             f64::from(boost) * idf * frequency * (k1 + 1.0) / (frequency + norm)
@@ -92,6 +110,14 @@ impl<'a> Plain<'a> {
             Query::Term { term, boost } => self.run(&[term], *boost, words),
             Query::Phrase { terms, boost, .. } => {
                 self.run(&terms.iter().map(|term| &term.0).collect::<Vec<_>>(), *boost, words)
+            }
+            Query::Expansion { pattern: Pattern::Prefix(prefix), boost, .. } => {
+                let commonest = *self.commonest.borrow_mut().entry(prefix.clone()).or_insert_with(|| {
+                    self.rows_with.iter().filter(|word| word.0.starts_with(prefix)).map(|word| *word.1).max()
+                });
+                let completions = words.iter().filter(|word| word.starts_with(prefix)).collect::<BTreeSet<_>>();
+                let score = |word| self.weighed_as(commonest.into_iter(), &[word], *boost, words);
+                completions.into_iter().filter_map(score).reduce(f64::max)
             }
             Query::Boolean { must, should, must_not } => {
                 let required: f64 = must.iter().map(|query| self.score(query, words)).sum::<Option<f64>>()?;
@@ -148,7 +174,19 @@ impl Built {
                 terms.push(FileTerm { file: 0, slot, info });
             }
         }
-        plan.weigh(settings, self.totals, &rows, &[], 1.0);
+        let mut edits = Vec::new();
+        for (pattern, _) in plan.patterns() {
+            let (Pattern::Prefix(prefix), first) = (pattern, rows.len()) else { unreachable!() };
+            let automaton = fst::Automaton::starts_with(fst::automaton::Str::new(prefix));
+            index.dictionary().search(self.body(), prefix.as_bytes(), automaton, |_, record| {
+                let info = TermInfo::of(record)?;
+                terms.push(FileTerm { file: 0, slot: rows.len() as u32, info });
+                rows.push(info.rows.into());
+                Ok(())
+            })?;
+            edits.push(vec![0; rows.len() - first]);
+        }
+        plan.weigh(settings, self.totals, &rows, &edits, 1.0);
         let stats = &SearchStats::default();
         work(FileSearch { plan: &plan, index: &index, body: self.body(), terms: &terms, phrase_rows: &[], stats })
     }

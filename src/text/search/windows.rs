@@ -11,9 +11,10 @@ use fearless_simd::{dispatch, u8x64};
 use fearless_simd_macros::simd;
 
 use super::Scratch;
-use super::clause::{Clause, Window};
+use super::clause::Clause;
 use super::collector::Collector;
 use super::plan::Bm25;
+use super::window::Window;
 use crate::codec::Bitmap;
 use crate::codec::simd::level;
 use crate::text::index::{Batch, DocOrder, LINE_DOCS};
@@ -48,7 +49,8 @@ impl Windows<'_, '_> {
         let shortest = holding(64).max(MIN_WINDOW);
         let mut longest = if collector.threshold() > 0.0 { MAX_WINDOW } else { holding(32).max(LINE_DOCS) };
         // Bounds are summed as `f32`s, in any order; lowering the threshold covers their rounding.
-        let slack = 1.0 - 4.0 * f32::EPSILON * (self.clauses.len() + 4) as f32;
+        let leaves: usize = self.clauses.iter().map(|clause| clause.leaves().len()).sum();
+        let slack = 1.0 - 4.0 * f32::EPSILON * (leaves + 4) as f32;
         scratch.sums.resize(MAX_WINDOW as usize, 0);
 
         let mut start = 0;
@@ -61,8 +63,13 @@ impl Windows<'_, '_> {
             let first = (window.docs.end <= length_end).then_some(start);
             (start, longest) = (window.docs.end, MAX_WINDOW.min(longest * 2));
 
-            if self.enter(&window).is_some_and(|bound| collector.admits(bound, first)) {
+            if let Some(bound) = self.enter(&window).filter(|&bound| collector.admits(bound, first)) {
                 let threshold = collector.threshold().min(f32::MAX) * slack;
+                if leaves > self.clauses.len() {
+                    for clause in self.clauses.iter_mut() {
+                        clause.spare_members(f64::from(threshold) - bound + clause.bound.unwrap_or(0.0));
+                    }
+                }
                 scratch.candidates.clear();
                 self.propose(&window, lead, threshold, scratch);
                 self.probe(&window, threshold, scratch);
@@ -115,7 +122,7 @@ impl Windows<'_, '_> {
         if drivers == 0 {
             return;
         }
-        if drivers == 1 && few && !self.clauses[driver].is_dense() {
+        if drivers == 1 && few && self.clauses[driver].can_propose() {
             self.clauses[driver].counted = true;
             let needed = threshold - self.uncounted();
             return self.clauses[driver].propose(window, needed, &mut scratch.candidates);
