@@ -42,6 +42,7 @@ def arguments() -> argparse.Namespace:
     add("--seed", type=int, default=1, help="for queries and probes")
     add("--binary", type=lambda path: Path(path).resolve(), help="a built benches/superfile, in place of building it")
     add("--package", type=Path, help="the Python package's wheel or its built lib_native.so, in place of building it")
+    add("--shell", type=lambda path: Path(path).resolve(), help="a built shell, in place of building it")
     add("--results", type=Path, help="where raw results, report.md and charts go; default: in the cache")
     add("--reuse", action="store_true", help="keep the peers' tables, and their load times, from an earlier run")
     add("--patience", type=float, default=1, help="multiplies the time allowed to each pass")
@@ -65,7 +66,7 @@ def main() -> None:
         return workload.make_all()
     results = args.results or workload.folder / f"results-{args.seed}"
     runner = Runner(workload, results, args.engines, args.binary, args.reuse, args.patience)
-    runner.package = args.package
+    runner.package, runner.shell = args.package, args.shell
     if not args.report:
         results.mkdir(parents=True, exist_ok=True)
         with (results / "runs.json").open("a") as runs:

@@ -69,7 +69,15 @@ def figures(suite: Suite) -> str:
     return markdown_table(["Job", "Case", *suite.records], [row for row in rows if any(row[2:])])
 
 
+def interfaces(suite: Suite) -> str:
+    """Microseconds for each feature through each interface."""
+    times = {(r["case"], r["job"]): f"{mean_us(r):,.0f}" for rs in suite.records.values() for r in rs if "best_us" in r}
+    features, jobs = (list(dict.fromkeys(names)) for names in zip(*times, strict=True))
+    return markdown_table(["µs", *jobs], [[name, *(times.get((name, job), "") for job in jobs)] for name in features])
+
+
 def target_sections(suites: list[Suite]) -> Iterator[str]:
+    suites = [suite for suite in suites if kind(suite) in TARGETS]
     for name, group in groupby(sorted(suites, key=lambda suite: list(TARGETS).index(kind(suite))), kind):
         columns = list(group)
         rows = [[target.job, target.goal, *(verdict(target, suite) for suite in columns)] for target in TARGETS[name]]
@@ -82,6 +90,9 @@ def write_report(folder: Path, suites: list[Suite]) -> str:
     runs = [json.loads(line) for line in (folder / "runs.json").read_text().splitlines()]
     summary = ["# Benchmark", *("\n".join(f"- {name}: {value}" for name, value in run.items()) for run in runs)]
     summary += target_sections(suites)
-    details = [f"## Figures: {suite.name}\n\n{figures(suite)}" for suite in suites]
+    details = [
+        f"## Figures: {suite.name}\n\n{figures(suite) if kind(suite) in TARGETS else interfaces(suite)}"
+        for suite in suites
+    ]
     (folder / "report.md").write_text("\n\n".join(summary + details) + "\n")
     return "\n\n".join(summary)

@@ -53,6 +53,14 @@ def footprint(engine: str, table: Path) -> dict[str, float]:
     return sizes
 
 
+def bring_into_page_cache(*paths: Path) -> None:
+    """No engine's time may depend on how long ago its files were last used."""
+    for path in filter(Path.is_file, paths):
+        with path.open("rb") as file:
+            while file.read(1 << 24):
+                pass
+
+
 class Runner:
     def __init__(
         self, workload: Workload, results: Path, engines: list[str], binary: Path | None, reuse: bool, patience: float
@@ -62,6 +70,7 @@ class Runner:
         self.binary, self.reuse, self.patience = binary, reuse, patience
         self.suite = ""
         self.package: Path | None = None
+        self.shell: Path | None = None
         self.environment: dict[str, str] = {}
         self.failures: list[str] = []
         self.built: set[Path] = set()
@@ -114,6 +123,8 @@ class Runner:
         environment |= {"AWS_EC2_METADATA_DISABLED": "true"} | self.environment
         if engine == "python":
             environment["PYTHONPATH"] = os.pathsep.join(map(str, [self.python_package, BENCHES]))
+        if engine == "shell":
+            environment["SUPERFILE_SHELL"] = str(self.shell or cargo_executable("--bin", "superfile"))
         with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, env=environment) as process:
             yield from (json.loads(line) for line in process.stdout or [] if line.startswith("{"))
         if process.returncode:
@@ -144,13 +155,12 @@ class Runner:
             figures.unlink(missing_ok=True)
             shutil.rmtree(table, ignore_errors=True)
             source = self.workload.tab_separated(corpus) if engine == "tantivy" else corpus
-            with source.open("rb") as file:
-                while file.read(1 << 24):
-                    pass  # Every engine finds its input in the page cache.
+            bring_into_page_cache(source)
             [load] = self.records(engine, "load", input=source, table=table, **options)
             os.sync()
             figures.write_text(json.dumps(load | footprint(engine, table) | extent(corpus)))
             self.built.add(table)
+        bring_into_page_cache(*table.rglob("*"))
         self.store(engine, json.loads(figures.read_text()) | {"earlier_run": table not in self.built}, label)
         return table
 

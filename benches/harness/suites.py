@@ -4,8 +4,10 @@ import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from . import US
+from .features import by_feature, reads, writes
 from .runner import Runner
 from .s3 import SlowS3, slow_s3
 from .workload import VectorSet, Workload
@@ -14,20 +16,24 @@ TEXT_ENGINES = [US, "tantivy", "infino", "lance"]
 TABLE_ENGINES = [US, "infino", "lance"]
 VECTOR_ENGINES = [US, "faiss", "infino", "lance"]
 GRAPH_ENGINES = ["faiss-hnsw", "infino-hnsw"]
-ENGINES = [*TEXT_ENGINES, "faiss", *GRAPH_ENGINES, "python"]
+ENGINES = [*TEXT_ENGINES, "faiss", *GRAPH_ENGINES, "python", "shell"]
 
 Corpus = Callable[[Workload], Path]
 
 # A pass over vectors must reach enough probes to measure recall.
 VECTOR_PASS_SECONDS = 1.0
+# Few enough that every interface reaches nearly all of them.
+FEATURE_CALLS = 20
 
 
-def text(run: Runner, corpus: Corpus, jobs: str, queries: Corpus = Workload.queries) -> None:
+def text(
+    run: Runner, corpus: Corpus, jobs: str, queries: Corpus = Workload.queries, engines: list[str] = TEXT_ENGINES
+) -> None:
     def search(engine: str) -> None:
         table = run.table(engine, corpus(run.workload), text="body")
         run.run(engine, "text", table=table, queries=queries(run.workload), jobs=jobs)
 
-    run.each(TEXT_ENGINES, search)
+    run.each(engines, search)
 
 
 def full_text(run: Runner, corpus: Corpus) -> None:
@@ -60,8 +66,25 @@ def python(run: Runner) -> None:
         table = run.table(US if engine == "python" else engine, run.workload.text(), text="body")
         jobs = "top10,scores,rows" if engine == "python" else "top10,rows"
         run.run(engine, "text", table=table, queries=run.workload.queries(), jobs=jobs)
+        if engine == US:
+            run.run(engine, "text", "fresh", table=table, queries=run.workload.queries(), jobs=jobs, snapshots="each")
 
     run.each([US, "python", "infino"], search)
+
+
+def features(run: Runner, corpus: Corpus, queries: Corpus = Workload.queries, has_vectors: bool = False) -> None:
+    indexes = {"text": "body"} | ({"vector": "embedding"} if has_vectors else {})
+    table, path = run.table(US, corpus(run.workload), "", **indexes), run.tables / "calls.json"
+    texts = json.loads(queries(run.workload).read_text())["or_short"][:FEATURE_CALLS]
+    probes = [each["vector"] if has_vectors else None for each in json.loads(run.workload.questions().read_text())]
+
+    def through_each(table: Path, calls: list[dict[str, Any]]) -> None:
+        path.write_text(json.dumps(by_feature(calls)))
+        run.each([US, "shell", "python"], partial(run.run, command="features", table=table, calls=path))
+
+    through_each(table, list(map(reads, texts, probes)))
+    with run.scratch(table) as copy:
+        through_each(copy, list(map(writes, texts)))
 
 
 def take(run: Runner, corpus: Corpus) -> None:
@@ -194,6 +217,11 @@ SUITES: dict[str, Callable[[Runner], None]] = {
         text, corpus=Workload.cyrillic, jobs="top10,rows,count", queries=Workload.cyrillic_queries
     ),
     "text-cjk": unspaced_text,
+    "text-logs": partial(text, corpus=Workload.logs, jobs="top10,rows,count", queries=Workload.log_queries),
+    "text-huge": partial(
+        text, corpus=Workload.huge_documents, jobs="top10,rows,count", engines=[US, "tantivy", "lance"]
+    ),
+    "text-wide": partial(text, corpus=Workload.many_columns, jobs="top10,rows", engines=[US, "lance"]),
     "vector-200k": real_vectors,
     "hybrid-200k": partial(hybrid, corpus=Workload.embedded, engines=TABLE_ENGINES),
     "s3": object_storage,
@@ -206,4 +234,10 @@ SUITES: dict[str, Callable[[Runner], None]] = {
     "vector-3072": lambda run: vectors(run, run.workload.wide_vector_set(3072), UNFILTERED),
     "vector-2m": lambda run: vectors(run, run.workload.vector_set(run.workload.mixed()), FILTERED),
     "hybrid-2m": partial(hybrid, corpus=Workload.mixed, engines=[US]),
+    "features-tiny": partial(features, corpus=Workload.tiny, has_vectors=True),
+    "features-200k": partial(features, corpus=Workload.embedded, has_vectors=True),
+    "features-2m": partial(features, corpus=Workload.mixed, has_vectors=True),
+    "features-logs": partial(features, corpus=Workload.logs, queries=Workload.log_queries),
+    "features-huge": partial(features, corpus=Workload.huge_documents),
+    "features-wide": partial(features, corpus=Workload.many_columns),
 }

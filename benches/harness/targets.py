@@ -115,7 +115,6 @@ def sql_overhead(suite: Suite, case: str, most_us: float) -> Outcome:
 
 
 def python_overhead(suite: Suite, job: str, api_job: str) -> Outcome:
-    """The Rust API keeps one snapshot, so the check for new commits counts as Python's."""
     pairs = {shape: (suite.one("python", job, shape), suite.one(US, api_job, shape)) for shape in suite.cases(api_job)}
     extras = {shape: mean_us(api) * (time_ratio(python, api) - 1) for shape, (python, api) in pairs.items()}
     worst = max(extras, key=lambda shape: extras[shape])
@@ -214,8 +213,12 @@ TARGETS: dict[str, list[Target]] = {
         ),
     ],
     "python": [
-        Target("top 10", "at most 15 µs over the Rust API", lambda s: python_overhead(s, "scores", "top10")),
-        Target("top 10 with rows", "at most 15 µs over the Rust API", lambda s: python_overhead(s, "rows", "rows")),
+        # Python checks for new commits at each call. The Rust API may do so too, or keep one snapshot.
+        *(
+            Target(name, f"at most 15 µs over {api}", partial(python_overhead, job=job, api_job=api_job + label))
+            for api, label in (("the Rust API", " fresh"), ("a kept snapshot", ""))
+            for name, job, api_job in (("top 10", "scores", "top10"), ("top 10 with rows", "rows", "rows"))
+        ),
         Target("top 10 with `_id`", "2x Infino's Python", lambda s: python_lead(s, "top10")),
         Target("top 10 with rows", "2x Infino's Python", lambda s: python_lead(s, "rows")),
     ],

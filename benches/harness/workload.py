@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from . import FILTERS, sources
+from .odd import log_lines, with_columns
 from .queries import rows_with_each_word, text_queries
 from .sources import Matrix, Passage, unit_length
 
@@ -23,7 +24,7 @@ GROUP_ROWS = 100_000
 EMBEDDED_ROWS = 200_000
 PROBES = 500
 K = 10
-PASSAGES_PER_LONG_DOCUMENT = 60
+LOG_ROWS = 500_000
 TRANSLATED_ROWS = 200_000
 WIDE_ROWS = {768: 50_000, 3072: 20_000}
 
@@ -139,17 +140,30 @@ class Workload:
 
         return self.parquet("text-x10.parquet", tables)
 
-    def long_documents(self) -> Path:
-        """About 2,500 words each. Every passage is in two of them."""
+    def joined(self, name: str, copies: int, step: int) -> Path:
+        """Documents of `step` passages. Every passage is in `copies` of them."""
 
         def tables() -> list[pa.Table]:
-            passages = 2 * passages_in(self.text())
+            passages = copies * passages_in(self.text())
             random.Random(0).shuffle(passages)
-            step = PASSAGES_PER_LONG_DOCUMENT
             groups = [passages[start : start + step] for start in range(0, len(passages), step)]
             return [text_table([(*group[0][:2], " ".join(body for *_, body in group)) for group in groups])]
 
-        return self.parquet("long.parquet", tables)
+        return self.parquet(name, tables)
+
+    def long_documents(self) -> Path:
+        """About 2,500 words each."""
+        return self.joined("long.parquet", 2, 60)
+
+    def huge_documents(self) -> Path:
+        """About a megabyte each."""
+        return self.joined("huge.parquet", 1, 3700)
+
+    def logs(self) -> Path:
+        return self.parquet("logs.parquet", lambda: [text_table(log_lines(self.at_most(LOG_ROWS)))])
+
+    def many_columns(self) -> Path:
+        return self.parquet("wide.parquet", lambda: [with_columns(pq.read_table(self.text())[:50_000], 500)])
 
     def translated(self, name: str, locales: dict[str, str]) -> Path:
         return self.parquet(
@@ -190,6 +204,9 @@ class Workload:
     def cyrillic_queries(self) -> Path:
         return self.drawn_queries(f"queries-cyrillic-{self.seed}.json", self.cyrillic(), "\u0430-\u045f\u0491")
 
+    def log_queries(self) -> Path:
+        return self.drawn_queries(f"queries-logs-{self.seed}.json", self.logs(), "a-z0-9")
+
     def word_in_one_row(self) -> str:
         def choose() -> str:
             bodies = [body for *_, body in passages_in(self.text())]
@@ -215,6 +232,9 @@ class Workload:
             return [with_vectors(head, sources.embed(head["body"].to_pylist()))]
 
         return self.parquet("vectors.parquet", tables)
+
+    def tiny(self) -> Path:
+        return self.parquet("tiny.parquet", lambda: [pq.read_table(self.embedded())[::200]])
 
     def probes(self) -> Path:
         """Passages that are not embedded rows. Half are cut to ten words, as short as a typed question."""
@@ -263,6 +283,10 @@ class Workload:
     def make_all(self) -> None:
         for corpus in self.text, self.large_text, self.long_documents, self.cyrillic, self.chinese_and_japanese:
             self.tab_separated(corpus())
+        for corpus in self.logs, self.huge_documents:
+            self.tab_separated(corpus())
+        self.many_columns()
+        self.log_queries()
         for make in self.queries, self.cyrillic_queries, self.word_in_one_row, self.questions, self.large_values:
             make()
         for dimensions in WIDE_ROWS:

@@ -9,6 +9,8 @@
 
 mod args;
 mod changes;
+#[cfg(feature = "sql")]
+mod features;
 mod hybrid;
 mod load;
 mod measure;
@@ -54,6 +56,8 @@ async fn main() -> Result<()> {
         "small-cache" => remote::small_cache(&args).await,
         #[cfg(feature = "sql")]
         "sql" => sql::run(&args).await,
+        #[cfg(feature = "sql")]
+        "features" => features::run(&args).await,
         #[cfg(feature = "sql")]
         "scan" => sql::scan(&args).await,
         #[cfg(feature = "sql")]

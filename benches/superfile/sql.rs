@@ -1,4 +1,4 @@
-//! `sql --table DIR --queries FILE [--jobs sql_rows,sql_filtered,stock_rows,stock_filtered,statement]`
+//! `sql --table DIR --queries FILE [--jobs sql_rows,sql_filtered,stock_rows,stock_filtered]`
 //! `scan --table DIR --input FILE`
 //!
 //! Whole statements, from their text to their last row.
@@ -40,7 +40,7 @@ pub async fn open_context(args: &Args) -> Result<SuperfileContext> {
     Ok(context)
 }
 
-async fn open_stock_context(args: &Args) -> Result<SessionContext> {
+pub async fn open_stock_context(args: &Args) -> Result<SessionContext> {
     let context = SessionContext::new();
     datafusion_superfile::register(&context)?;
     count_stock_rows(&context, &open_statement(args)?).await?;
@@ -51,28 +51,8 @@ pub async fn count_rows(context: &SuperfileContext, statement: &str) -> Result<u
     Ok(rows_in(&context.sql(statement).await?.collect().await?))
 }
 
-async fn count_stock_rows(context: &SessionContext, statement: &str) -> Result<usize> {
+pub async fn count_stock_rows(context: &SessionContext, statement: &str) -> Result<usize> {
     Ok(rows_in(&context.sql(statement).await?.collect().await?))
-}
-
-/// Each kind of statement that has no peer, for a query of two or more plain words.
-fn statements(words: &str) -> [(&'static str, String); 9] {
-    let matching = |text: &str, mode: &str| format!("WHERE bm25_match(body, '{text}', '{mode}')");
-    let top = |text: &str, mode| (mode, format!("SELECT id, score FROM docs {} {TOP_10}", matching(text, mode)));
-    let (others, last) = words.rsplit_once(' ').unwrap_or(("", words));
-    let start: String = last.chars().take(3).collect();
-    let any = matching(words, "any");
-    [
-        top(words, "any"),
-        top(words, "all"),
-        top(words, "phrase"),
-        top(&format!("{others} {start}"), "prefix"),
-        top(words, "fuzzy"),
-        top(&format!("+({others}) {last}^2 \"{words}\"~2 -obsolete"), "query"),
-        ("snippets", format!("SELECT id, snippet(body, '{words}') FROM docs {any} {TOP_10}")),
-        ("facet", format!("SELECT source, count(*) FROM docs {} GROUP BY source", matching(words, "all"))),
-        ("join", format!("SELECT id, team, score FROM docs JOIN teams USING (bucket) {any} {TOP_10}")),
-    ]
 }
 
 pub async fn run(args: &Args) -> Result<()> {
@@ -93,15 +73,6 @@ pub async fn run(args: &Args) -> Result<()> {
             };
             timing.emit_found(job, shape);
         }
-    }
-
-    let Some(queries) = shapes.get("or_short").filter(|_| args.selects("jobs", "statement")) else { return Ok(()) };
-    // One bucket in ten has a team.
-    let teams: Vec<_> = (0..100).map(|team| format!("({}, 'team {team}')", team * 10)).collect();
-    ours(&format!("CREATE TABLE teams (bucket INT, team TEXT) AS VALUES {}", teams.join(", "))).await?;
-    let by_query: Vec<_> = queries.iter().map(|words| statements(words)).collect();
-    for (kind, (case, _)) in statements("").into_iter().enumerate() {
-        latency(args, &by_query, async |kinds| ours(&kinds[kind].1).await).await?.emit_found("statement", case);
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! `text --table DIR --queries FILE [--jobs top10,rows,top100,top1000,count,clients] [--shapes and,phrase]`
 //!
-//! Text search through the Rust API, on one snapshot. Parsing the query is part of each time.
+//! Text search through the Rust API, on one snapshot, or with `--snapshots each` on a new one for each query.
+//! Parsing the query is part of each time.
 
 use datafusion_superfile::{Hit, Mode, RowAddress, Search, Snapshot};
 
@@ -14,12 +15,16 @@ pub async fn fetch(snapshot: &Snapshot, hits: &[Hit], columns: &[&str]) -> Resul
 }
 
 pub async fn run(args: &Args) -> Result<()> {
-    let snapshot = args.table().await?.snapshot().await?;
+    let table = args.table().await?;
+    let (snapshot, is_kept) = (table.snapshot().await?, args.optional("snapshots") != Some("each"));
     let search = |query: &str| Search::text("body", query, Mode::Query);
     let count = async |query: &String| -> Result<usize> { Ok(snapshot.count(&search(query)).await? as usize) };
     let shapes = args.shapes()?;
     for (job, k) in TEXT_JOBS.into_iter().filter(|(job, _)| args.selects("jobs", job)) {
-        let top = async |query: &String| -> Result<Vec<Hit>> { Ok(snapshot.top_k(&search(query), k).await?) };
+        let top = async |query: &String| -> Result<Vec<Hit>> {
+            let fresh = if is_kept { None } else { Some(table.snapshot().await?) };
+            Ok(fresh.as_ref().unwrap_or(&snapshot).top_k(&search(query), k).await?)
+        };
         let rows = async |query: &String| fetch(&snapshot, &top(query).await?, &["id", "title", "body"]).await;
         for (shape, queries) in &shapes {
             match job {

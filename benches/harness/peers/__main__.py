@@ -139,6 +139,10 @@ def changes(peer: Any, args: Namespace) -> None:
         latency(args.pass_seconds, range(ONE_ROW_CHANGES), run).emit(job, "")
 
 
+def features(peer: Any, args: Namespace) -> None:
+    peer(args.table).features(**read_json(args.calls), pass_seconds=args.pass_seconds)
+
+
 def remote(peer: Any, args: Namespace) -> None:
     table = None
     for step in read_json(args.steps):
@@ -150,11 +154,25 @@ def remote(peer: Any, args: Namespace) -> None:
 
 
 def main() -> None:
-    commands = {command.__name__: command for command in (load, text, sql, vector, hybrid, take, changes, remote)}
+    commands = {
+        command.__name__: command for command in (load, text, sql, vector, hybrid, take, changes, features, remote)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine")
     parser.add_argument("command", choices=commands)
-    for name in "table", "input", "text", "vector", "queries", "probes", "truth", "samples", "columns", "steps":
+    for name in (
+        "table",
+        "input",
+        "text",
+        "vector",
+        "queries",
+        "probes",
+        "truth",
+        "samples",
+        "columns",
+        "steps",
+        "calls",
+    ):
         parser.add_argument(f"--{name}")
     parser.add_argument("--jobs", type=lambda jobs: jobs.split(","))
     parser.add_argument("--pass-seconds", type=float)
