@@ -43,13 +43,8 @@ impl Connection {
         Ok(Self { context: SuperfileContext::new(), owner: Process::current(py)? })
     }
 
-    fn sql<'py>(
-        &self,
-        py: Python<'py>,
-        sql: &str,
-        parameters: Option<Vec<Bound<'py, PyAny>>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let parameters = values::parameters(parameters)?;
+    fn sql<'py>(&self, py: Python<'py>, sql: &str, parameters: values::Maybe<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let parameters = values::parameters(&parameters)?;
         let rows = self.process(py)?.run(py, async {
             let answer = self.context.sql_with_params(sql, parameters).await?;
             Ok((answer.schema(), answer.collect().await?))

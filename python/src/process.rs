@@ -43,8 +43,8 @@ impl Process {
                 let (mut builder, forks) = (Builder::new_multi_thread(), parent.map_or(0, |parent| parent.forks + 1));
                 if forks > 0 {
                     builder.on_thread_start(do_parallel_work_here);
-                    // Where Tokio is built on parking_lot, the parent's idle threads are still in its wait
-                    // queues. libc would free their entries if a new thread fitted an old stack, or if one ended.
+                    // A build of the whole workspace, unlike the wheel, puts Tokio on parking_lot, in whose wait queues
+                    // the parent's idle threads remain. libc would free their entries if a new thread fitted an old stack, or if one ended.
                     builder
                         .thread_stack_size((2 + forks) << 20)
                         .thread_keep_alive(Duration::from_secs(u32::MAX.into()));

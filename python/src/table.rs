@@ -25,24 +25,30 @@ pub(crate) struct Table {
 }
 
 /// `where` and its parameters.
-type Filter<'py> = (Option<String>, Option<Vec<Bound<'py, PyAny>>>);
+type Filter<'py> = (Option<String>, Maybe<'py>);
 
 /// `columns`, `limit`, `offset` and `recall`.
-type Page = (Option<Vec<String>>, Option<i64>, i64, Option<f32>);
+type Page<'py> = (Maybe<'py>, Option<i64>, i64, Option<f32>);
 
 fn selection(text: &Maybe<'_>, mode: &str, (filter, parameters): Filter<'_>) -> PyResult<Selection> {
     Ok(Selection {
         text: values::by_column(text, values::text)?,
         mode: mode.parse().map_err(exception)?,
         filter,
-        parameters: values::parameters(parameters)?,
+        parameters: values::parameters(&parameters)?,
         ..Selection::default()
     })
 }
 
-fn paged(selection: Selection, (columns, limit, offset, recall): Page) -> PyResult<Selection> {
+fn paged(selection: Selection, (columns, limit, offset, recall): Page<'_>) -> PyResult<Selection> {
     let limit = limit.map(|limit| values::size("limit", limit)).transpose()?;
-    Ok(Selection { columns, limit, offset: values::size("offset", offset)?, recall, ..selection })
+    Ok(Selection {
+        columns: values::columns(&columns)?,
+        limit,
+        offset: values::size("offset", offset)?,
+        recall,
+        ..selection
+    })
 }
 
 impl Table {
@@ -119,7 +125,7 @@ impl Table {
         queries: (Maybe<'py>, PyBackedStr, Maybe<'py>),
         boosts: Option<HashMap<String, f32>>,
         filter: Filter<'py>,
-        page: Page,
+        page: Page<'py>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (text, mode, vector) = queries;
         let mut selection = paged(selection(&text, &mode, filter)?, page)?;
@@ -133,7 +139,7 @@ impl Table {
         py: Python<'py>,
         vectors: Bound<'py, PyAny>,
         filter: Filter<'py>,
-        page: Page,
+        page: Page<'py>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let mut selection = paged(selection(&None, "any", filter)?, page)?;
         for (column, vectors) in values::by_column(&Some(vectors), values::vectors)? {
@@ -148,8 +154,9 @@ impl Table {
         self.run(py, |table| selection.count(table))
     }
 
-    fn take<'py>(&self, ids: Bound<'py, PyAny>, columns: Option<Vec<String>>) -> PyResult<Bound<'py, PyAny>> {
-        let (py, ids, columns) = (ids.py(), &values::as_plain_list(&ids)?.extract::<Vec<i64>>()?, &columns);
+    fn take<'py>(&self, ids: Bound<'py, PyAny>, columns: Maybe<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, ids, columns) =
+            (ids.py(), &values::as_plain_list(&ids)?.extract::<Vec<i64>>()?, &values::columns(&columns)?);
         let take = |snapshot: core::Snapshot| async move {
             let names: Vec<&str> = match columns {
                 Some(columns) => columns.iter().map(String::as_str).collect(),

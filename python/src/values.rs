@@ -91,7 +91,9 @@ pub(crate) fn as_plain_list<'py>(values: &Bound<'py, PyAny>) -> PyResult<Bound<'
 }
 
 /// The values of `$1`, `$2` and so on.
-pub(crate) fn parameters(values: Option<Vec<Bound<'_, PyAny>>>) -> PyResult<Vec<ScalarValue>> {
+pub(crate) fn parameters(values: &Maybe<'_>) -> PyResult<Vec<ScalarValue>> {
+    let list = |values: &Bound<'_, PyAny>| wrong_type("params must be a list of values, as in ['oak']", values);
+    let values: Option<Vec<_>> = values.as_ref().map(|it| it.extract().map_err(|_| list(it))).transpose()?;
     let read = |(value, number): (&Bound<'_, PyAny>, usize)| {
         parameter(value).map_err(|error| InvalidInputError::new_err(format!("the value for ${number}: {error}")))
     };
@@ -120,6 +122,11 @@ fn parameter(value: &Bound<'_, PyAny>) -> PyResult<ScalarValue> {
         let array = make_array(ArrayData::from_pyarrow_bound(&array)?);
         ScalarValue::try_from_array(&array, 0).map_err(|error| exception(error.into()))
     }
+}
+
+pub(crate) fn columns(names: &Maybe<'_>) -> PyResult<Option<Vec<String>>> {
+    let refuse = |names| wrong_type("columns must be a list of names, as in ['id']", names);
+    names.as_ref().map(|names| names.extract().map_err(|_| refuse(names))).transpose()
 }
 
 /// A number of rows.
