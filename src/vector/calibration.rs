@@ -1,7 +1,7 @@
 //! How far past the nearest clusters a search must look, measured on each file as it is written.
 //!
-//! A search for `k` rows walks the clusters from the nearest until it has passed `48 k` rows that it
-//! may return. That cluster's rank (see [`Probe`]) is its *reference*. It then probes every cluster
+//! A search for `k` rows walks the clusters from the nearest until it has passed `24 k` rows that it
+//! may return. That cluster's rank, which is mostly its squared distance, is the search's *reference*. It then probes every cluster
 //! within a *gap* of the reference. So a query that lies plainly within a few clusters probes few, and
 //! one that is about as far from many, like a short question among long passages, probes many.
 //!
@@ -27,7 +27,7 @@ const UNIT_LEVEL: usize = 2;
 /// Gaps are kept for missing all of the neighbours, a half, a quarter, and so on.
 const HALVINGS: usize = 16;
 /// The reference lies this many rows deep for each row asked for.
-pub(super) const DEPTH: usize = 48;
+pub(super) const DEPTH: usize = 24;
 /// The share of the allowed misses that probing may use. The rest covers the error of the codes and
 /// the luck of the sample.
 const PROBING_SHARE: f32 = 0.75;

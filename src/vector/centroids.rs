@@ -4,7 +4,7 @@ use fearless_simd::{dispatch, f32x16, i32x16, prelude::*};
 use fearless_simd_macros::simd;
 use serde::{Deserialize, Serialize};
 
-use super::floats::{squared_length, sum_lanes};
+use super::floats::sum_lanes;
 use crate::codec::simd::level;
 
 /// Each centroid is its `step` times its `levels`. That product, not the mean that it was rounded
@@ -69,13 +69,18 @@ impl Centroids {
 
     /// The length of each centroid, for [`Self::estimate_distances`].
     pub(super) fn lengths(&self, width: usize) -> Vec<f32> {
-        self.squared_distances(&vec![0.0; width]).into_iter().map(f32::sqrt).collect()
+        let squares = |levels: &[i8]| levels.iter().map(|&level| i32::from(level).pow(2)).sum::<i32>() as f32;
+        self.levels
+            .chunks_exact(width.max(1))
+            .zip(&self.steps)
+            .map(|(levels, step)| squares(levels).sqrt() * step)
+            .collect()
     }
 
     /// The squared distance from `point` to each centroid, and its error, which is under 1/4096 of it.
     /// Integer products make this about three times as fast as [`Self::squared_distances`].
     pub(super) fn estimate_distances(&self, lengths: &[f32], point: &[f32]) -> (Vec<f32>, Vec<f32>) {
-        let squared = squared_length(point);
+        let squared = point.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>() as f32;
         // No product with a centroid's levels may pass 31 bits.
         let least_step = (squared * point.len() as f32).sqrt() / 16e6;
         let step = point.iter().fold(least_step.max(1e-30), |step, value| step.max(value.abs() / 32_000.0));
@@ -184,8 +189,13 @@ mod tests {
                 let estimate = || centroids.estimate_distances(&centroids.lengths(width), point);
                 let (distances, errors) = estimate();
                 on_every_level(|| assert_eq!(estimate().0, distances));
-                for (at, exact) in centroids.squared_distances(point).into_iter().enumerate() {
-                    assert!((distances[at] - exact).abs() <= errors[at] + 4e-6 * exact, "{width} {scale} {at}");
+                for at in 0..centroids.len() {
+                    let levels = centroids.levels[at * width..].iter().map(|&level| f64::from(level));
+                    let squares =
+                        levels.zip(point).map(|(a, &b)| (a * f64::from(centroids.steps[at]) - f64::from(b)).powi(2));
+                    let exact = squares.sum::<f64>() as f32;
+                    let allowed = if errors[at] > 0.0 { errors[at] } else { 1e-5 * exact + 1e-35 };
+                    assert!((distances[at] - exact).abs() <= allowed, "{width} {scale} {at}");
                     assert!(errors[at] <= distances[at] / 4096.0);
                 }
             }
