@@ -4,6 +4,9 @@
 //! once through `SuperfileContext`. A file under a folder called `stock` or `context` runs only through
 //! that one, as does a record after `onlyif stock` or `onlyif context`.
 
+// A host that awaits our futures within its own has the rest of the default 128 to spare.
+#![recursion_limit = "104"]
+
 mod runner;
 mod session;
 

@@ -54,7 +54,13 @@ impl RemoteObject {
     }
 
     /// The verified bytes of `pieces`, which ascend, do not overlap, and lie within the object.
-    pub(super) async fn pieces(self: &Arc<Self>, pieces: &[Piece]) -> Result<Vec<Bytes>> {
+    ///
+    /// The future's type is erased: proving it `Send` would otherwise take most of a caller's recursion limit.
+    pub(super) fn pieces<'a>(self: &'a Arc<Self>, pieces: &'a [Piece]) -> BoxFuture<'a, Result<Vec<Bytes>>> {
+        Box::pin(self.checked(pieces))
+    }
+
+    async fn checked(self: &Arc<Self>, pieces: &[Piece]) -> Result<Vec<Bytes>> {
         let mut found = self.unchecked(pieces, true).await?;
         let is_bad = |piece: &Piece, bytes: &Bytes| checksum(bytes) != piece.checksum;
         let bad: Vec<_> = (0..pieces.len()).filter(|&index| is_bad(&pieces[index], &found[index])).collect();

@@ -61,6 +61,14 @@ impl Upload {
         }
     }
 
+    /// [`Self::finish`] for a thread that may block: a local file is synced on it, which saves two hand-offs.
+    pub(crate) async fn finish_blocking(self) -> Result<()> {
+        match self.0 {
+            Sink::Local(upload) => upload.finish(),
+            Sink::Remote(upload) => upload.finish().await,
+        }
+    }
+
     /// Returns once the object is durable under its name.
     pub(crate) async fn finish(self) -> Result<()> {
         match self.0 {

@@ -212,14 +212,8 @@ impl Table {
         Work: Future<Output = Result<T>>,
     {
         let (mut snapshot, mut result) = if self.store().is_remote() {
-            let guess = self.last_snapshot();
-            let (snapshot, result) = match select(pin!(self.snapshot()), pin!(work(guess.clone()))).await {
-                Either::Left((Ok(snapshot), work)) if snapshot.same_version(&guess) => (snapshot, Some(work.await)),
-                Either::Left((snapshot, _)) => (snapshot?, None),
-                Either::Right((result, check)) => (check.await?, Some(result)),
-            };
-            let result = result.filter(|_| snapshot.same_version(&guess));
-            (snapshot, result)
+            // Boxed, to keep small the future that a warm local search moves about.
+            Box::pin(self.read_ahead(&mut work)).await?
         } else {
             (self.snapshot().await?, None)
         };
@@ -240,6 +234,21 @@ impl Table {
                 Err(failure) => return Err(error.or_if_missing(failure)),
             }
         }
+    }
+
+    /// The newest snapshot, and what `work` gave if that is the last known one.
+    async fn read_ahead<Work: Future>(
+        &self,
+        work: impl FnOnce(Snapshot) -> Work,
+    ) -> Result<(Snapshot, Option<Work::Output>)> {
+        let guess = self.last_snapshot();
+        let (snapshot, result) = match select(pin!(self.snapshot()), pin!(work(guess.clone()))).await {
+            Either::Left((Ok(snapshot), work)) if snapshot.same_version(&guess) => (snapshot, Some(work.await)),
+            Either::Left((snapshot, _)) => (snapshot?, None),
+            Either::Right((result, check)) => (check.await?, Some(result)),
+        };
+        let result = result.filter(|_| snapshot.same_version(&guess));
+        Ok((snapshot, result))
     }
 
     pub(super) async fn newest(&self) -> Result<Head> {

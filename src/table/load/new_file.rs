@@ -46,7 +46,7 @@ impl NewFile {
         let Self { id, mut upload, writer } = self;
         worker.check()?;
         let meta = writer.finish(&mut |bytes| write(worker, &mut upload, bytes))?;
-        worker.wait(upload.finish())?;
+        worker.wait(upload.finish_blocking())?;
         Ok(FileEntry::new(id, meta))
     }
 }
