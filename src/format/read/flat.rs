@@ -9,7 +9,7 @@ use arrow::array::{
     ArrayData, ArrayRef, BooleanBufferBuilder, FixedSizeListArray, LargeBinaryArray, LargeStringArray, UInt32Array,
     make_array, new_null_array,
 };
-use arrow::buffer::{MutableBuffer, NullBuffer, OffsetBuffer};
+use arrow::buffer::{Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::DataType;
 
@@ -198,10 +198,20 @@ impl Entries {
             DataType::Binary | DataType::LargeBinary | DataType::BinaryView => {
                 Arc::new(LargeBinaryArray::try_new(offsets, bytes, None)?)
             }
-            _ => Arc::new(LargeStringArray::try_new(offsets, bytes, None).map_err(|_| mismatch(column))?),
+            _ => Arc::new(strings(offsets, bytes).ok_or_else(|| mismatch(column))?),
         };
         converted(values, column)
     }
+}
+
+/// `None` unless every value is UTF-8. Arrow's own check takes longer than inflating does, for text that is not ASCII.
+#[expect(unsafe_code)]
+fn strings(offsets: OffsetBuffer<i64>, bytes: Buffer) -> Option<LargeStringArray> {
+    let text = simdutf8::basic::from_utf8(&bytes).ok()?;
+    let is_valid = offsets.iter().all(|&offset| text.is_char_boundary(offset as usize));
+    // SAFETY: the bytes are UTF-8, and each offset lies within them, between two characters. An `OffsetBuffer`
+    // ascends from zero or more, and there are no NULLs to count.
+    is_valid.then(|| unsafe { LargeStringArray::new_unchecked(offsets, bytes, None) })
 }
 
 fn read_dictionary(page: &[u8]) -> Result<Vec<&[u8]>> {
@@ -236,7 +246,12 @@ pub(super) fn read_bytes(source: &dyn Source, column: &Column, leaf: &Leaf, rows
                 while place < places.end {
                     let len = body.length_at(at)?;
                     if place >= places.start {
-                        entries.push(body.get(at + 4, len)?);
+                        let value = body.get(at + 4, len)?;
+                        if entries.len() == 0 && rows.len() < MANY_ROWS {
+                            // Growing would copy long values again and again.
+                            entries.bytes.reserve(rows.len().saturating_mul(len + len / 4).min(MAX_RESERVED_BYTES));
+                        }
+                        entries.push(value);
                     }
                     (at, place) = (at + 4 + len, place + 1);
                 }
