@@ -15,20 +15,31 @@ Points = NDArray[np.float64]
 
 
 class Term(NamedTuple):
+    word: bytes
     record: tuple[int, ...]  # As a term run holds it
     frequencies: dict[int, int]  # By row
     positions: dict[int, list[int]]  # By row; empty if the index stores none
 
 
-def pieces(head: Cursor, body: bytes, start: int) -> Iterator[tuple[int, Cursor]]:
-    """Where each piece's payload starts, and its records. These are in term order, so the FST is skipped."""
+def records(head: Cursor, body: bytes, start: int) -> Iterator[tuple[bytes, int, Cursor]]:
+    """Each term of a dictionary, where the payload of its piece starts, and its record."""
     top = [(head.counted(), head.varint(), head.varint()) for _ in range(head.varint())]
     assert head.done()
     rest = Cursor(body[start + sum(payload for _, payload, _ in top) :])
-    for _, payload, length in top:
-        records = Cursor(rest.take(length))
-        records.counted()
-        yield start, records
+    for first, payload, length in top:
+        piece = Cursor(rest.take(length))
+        common, count = piece.array("B", 2)
+        blocks, entries, term, number = [piece.array("I", 2) for _ in range(count)], Cursor(piece.rest()), b"", 0
+        while not entries.done():
+            offset, (shared, added), record_len = entries.at, entries.array("B", 2), entries.varint()
+            term = term[:shared] + entries.take(added)
+            assert term[:common] == first[:common] and (number > 0 or term == first)
+            if number % 16 == 0:
+                key = int.from_bytes(term[common:][:4].ljust(4, b"\0"), "big")
+                assert shared == 0 and blocks[number // 16] == [key, offset]
+            yield term, start, Cursor(entries.take(record_len))
+            number += 1
+        assert count == math.ceil(number / 16)
         start += payload
     assert rest.done()
 
@@ -90,21 +101,20 @@ def text_index(head: Cursor, body: bytes) -> tuple[list[int | None], list[Term]]
     assert order == sorted(order)
 
     terms = []
-    for payload, records in pieces(head, body, docs * bits // 8 + 4):
-        while not records.done():
-            rows, offset, postings_len, positions_len = (records.varint() for _ in range(4))
-            both = Cursor(body[payload + offset : payload + offset + postings_len + positions_len])
-            postings, stored = Cursor(both.take(postings_len)), Cursor(both.rest())
-            found = dense(postings, docs) if rows >= max(docs // 16, 16) else sparse(postings, rows)
-            positions = {}
-            if has_positions:
-                codes = {doc: "B" if doc < narrow else "H" if doc < medium else "I" for doc in found}
-                for code in "BH":
-                    assert stored.varint() == sum(found[doc] for doc in found if codes[doc] == code)
-                positions = {row_of[doc]: stored.array(codes[doc], found[doc]) for doc in found}
-            assert len(found) == rows and postings.done() and stored.done()
-            frequencies = {row_of[doc]: frequency for doc, frequency in found.items()}
-            terms.append(Term((rows, payload + offset, postings_len, positions_len), frequencies, positions))
+    for word, payload, record in records(head, body, docs * bits // 8 + 4):
+        rows, offset, postings_len, positions_len = (record.varint() for _ in range(4))
+        both = Cursor(body[payload + offset : payload + offset + postings_len + positions_len])
+        postings, stored = Cursor(both.take(postings_len)), Cursor(both.rest())
+        found = dense(postings, docs) if rows >= max(docs // 16, 16) else sparse(postings, rows)
+        positions = {}
+        if has_positions:
+            codes = {doc: "B" if doc < narrow else "H" if doc < medium else "I" for doc in found}
+            for code in "BH":
+                assert stored.varint() == sum(found[doc] for doc in found if codes[doc] == code)
+            positions = {row_of[doc]: stored.array(codes[doc], found[doc]) for doc in found}
+        assert len(found) == rows and record.done() and postings.done() and stored.done()
+        frequencies = {row_of[doc]: frequency for doc, frequency in found.items()}
+        terms.append(Term(word, (rows, payload + offset, postings_len, positions_len), frequencies, positions))
     return [length if present else None for present, length, _ in sorted(order, key=lambda doc: doc[2])], terms
 
 

@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from crc32c import crc32c
 from format_bytes import Cursor
-from format_indexes import Term, check_vector_index, pieces, text_index
+from format_indexes import Term, check_vector_index, records, text_index
 from pyroaring import BitMap
 from xxhash import xxh3_64_intdigest
 
@@ -116,7 +116,8 @@ def check_text(lengths: list[int | None], terms: list[Term], settings: Any, text
     for row, text in enumerate(texts):
         for position, word in enumerate((text or "").split()):
             expected[word][row].append(position)
-    for term, (_, rows) in zip(terms, sorted(expected.items()), strict=True):
+    for term, (word, rows) in zip(terms, sorted(expected.items()), strict=True):
+        assert term.word == word.encode()
         assert term.frequencies == {row: len(positions) for row, positions in rows.items()}
         assert term.positions == (rows if settings.positions else {})
 
@@ -176,27 +177,26 @@ def blob_body(table: Path, manifest: Any, blob: Any) -> bytes:
 
 def check_version(table: Path, manifest: Any, text: dict[int, Any]) -> None:
     """Compares the term runs with each file's own index and deletes."""
-    records: dict[tuple[int, int], list[tuple[int, ...]]] = defaultdict(list)
+    copies: dict[tuple[int, int], list[tuple[bytes | int, ...]]] = defaultdict(list)
     removed: Counter[tuple[int, int, str]] = Counter()
     for run in manifest.term_runs:
         for part in run.parts:
             for name, total in vars(part.deleted).items() if part.deleted else ():
                 removed[part.file, run.field_id, name] += total
-        for _, piece in pieces(Cursor(run.blob.head), blob_body(table, manifest, run.blob), 0):
-            while not piece.done():
-                for _ in range(piece.varint()):
-                    part, is_deleted = divmod(piece.varint(), 2)
-                    if is_deleted:
-                        removed[run.parts[part].file, run.field_id, "postings"] += piece.varint()
-                    else:
-                        records[run.parts[part].file, run.field_id].append(tuple(piece.varint() for _ in range(4)))
+        for word, _, record in records(Cursor(run.blob.head), blob_body(table, manifest, run.blob), 0):
+            while not record.done():
+                part, is_deleted = divmod(record.varint(), 2)
+                if is_deleted:
+                    removed[run.parts[part].file, run.field_id, "postings"] += record.varint()
+                else:
+                    copies[run.parts[part].file, run.field_id].append((word, *(record.varint() for _ in range(4))))
 
     for file in manifest.files:
         deleted = BitMap.deserialize(blob_body(table, manifest, file.deletes)) if file.deletes else BitMap()
         assert len(deleted) == file.deleted_rows < file.meta.rows
         for field_id, (lengths, terms) in text[file.id].items():
-            copied = records[file.id, field_id]
-            assert copied == [term.record for term in terms] or (not copied and len(manifest.files) == 1)
+            copied = copies[file.id, field_id]
+            assert copied == [(term.word, *term.record) for term in terms] or (not copied and len(manifest.files) == 1)
             assert [removed[file.id, field_id, name] for name in ("rows", "tokens", "postings")] == [
                 sum(bool(lengths[row]) for row in deleted),
                 sum(lengths[row] or 0 for row in deleted),

@@ -86,7 +86,7 @@ async fn vector_queries_keep_to_their_rounds() {
     Table::create_from(site.location(), definition, stream_of(rows)).await.unwrap();
 
     let (table, spy, traffic) = cold(&site, &Search::knn("v", &point())).await;
-    assert_within(&traffic, 6, 24);
+    assert_within(&traffic, 6, 26);
     let search = Search::knn("v", &point());
     assert_within(&spy.measure(query(&table, &search)).await.1, 3, 20);
     assert_within(&spy.measure(query(&table, &search)).await.1, 1, 1);

@@ -3,7 +3,6 @@
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
-use fst::Automaton;
 use futures::future::try_join_all;
 use smallvec::SmallVec;
 use tokio::sync::OnceCell;
@@ -14,7 +13,10 @@ use crate::codec::{Region, Source};
 use crate::format::Column;
 use crate::storage::View;
 use crate::table::{SearchStats, Snapshot};
-use crate::text::{Analyzer, FileTerm, Pattern, Record, RunEntry, TextPlan, TextSettings, TextTotals, fuzzy_automaton};
+use crate::text::{
+    Analyzer, Automaton, FileTerm, Pattern, PrefixAutomaton, Record, RunEntry, TextPlan, TextSettings, TextTotals,
+    fuzzy_automaton,
+};
 use crate::{Error, Result};
 
 /// What the search layer derives from a version once, and keeps with it.
@@ -193,9 +195,7 @@ fn find<'a>(plan: &TextPlan, lookups: impl Iterator<Item = Lookup<'a>> + Clone) 
     for (pattern, stems) in plan.patterns() {
         let (prefix, lookups) = (fixed_prefix(pattern), lookups.clone());
         match pattern {
-            Pattern::Prefix(text) => {
-                expand(lookups, prefix, fst::automaton::Str::new(text).starts_with(), stems, |_| 0, &mut found)?
-            }
+            Pattern::Prefix(_) => expand(lookups, prefix, &PrefixAutomaton(prefix), stems, |_| 0, &mut found)?,
             Pattern::Fuzzy { word, edits } => {
                 let automaton = fuzzy_automaton(word, *edits);
                 expand(lookups, prefix, &automaton, stems, |term| automaton.edits(term).unwrap_or(*edits), &mut found)?;
@@ -210,7 +210,7 @@ fn find<'a>(plan: &TextPlan, lookups: impl Iterator<Item = Lookup<'a>> + Clone) 
 fn expand<'a>(
     lookups: impl Iterator<Item = Lookup<'a>>,
     prefix: &[u8],
-    automaton: impl Automaton,
+    automaton: &impl Automaton,
     stems: &[String],
     edits_to: impl Fn(&[u8]) -> u8,
     found: &mut FoundTerms,
@@ -230,7 +230,7 @@ fn expand<'a>(
             for stem in stems.iter().map(String::as_bytes) {
                 dictionary.get(body, stem)?.map_or(Ok(()), |record| add(stem, record, true))?;
             }
-            dictionary.search(body, prefix, &automaton, |term, record| {
+            dictionary.search(body, prefix, automaton, |term, record| {
                 if stems.iter().any(|stem| stem.as_bytes() == term) { Ok(()) } else { add(term, record, false) }
             })
         };

@@ -1,9 +1,9 @@
 //! From text to tokens, and from query text to a [`Query`]. Nothing here knows about indexes.
 
+mod automata;
 mod characters;
 mod column;
 mod fold;
-mod fuzzy;
 mod language;
 mod matcher;
 mod modes;
@@ -16,8 +16,8 @@ mod syntax;
 mod tests;
 mod tokenizer;
 
+pub(crate) use automata::{Automaton, FuzzyAutomaton, PrefixAutomaton, fuzzy_automaton};
 pub(crate) use column::TextColumn;
-pub(crate) use fuzzy::{FuzzyAutomaton, fuzzy_automaton};
 pub(crate) use matcher::RowMatcher;
 pub(crate) use phrase::phrase_frequency;
 pub(crate) use query::{Pattern, Query};

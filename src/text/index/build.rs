@@ -34,7 +34,7 @@ pub(crate) fn build_text_index(
             piece.add(terms.get(id), &occurrences[start..end])?;
             start = end;
         }
-        piece.finish()
+        Ok(piece.finish())
     };
     let pieces = sorted.par_chunks(PIECE_TERMS).zip(dealt).with_max_len(1).map(encode).collect::<Result<Vec<_>>>()?;
     Ok(assemble(settings, &docs, &row_of_doc, pieces.into_iter().flatten()))

@@ -3,80 +3,28 @@
 //! ```text
 //! head:  pieces | (term length, first term, payload length, piece length) for each piece
 //! body:  every piece's payload | every piece
-//! piece: FST length | FST from term to record offset | records
 //! ```
 //!
-//! A payload holds whatever the piece's records point at. The FSTs are trusted: their bytes have
-//! passed a checksum, and the `fst` crate may panic on others.
+//! A payload holds whatever the piece's records point at.
 
 use std::ops::Range;
 
-use fst::Automaton;
-use fst::automaton::AlwaysMatch;
-use fst::raw::{Node, Output};
-
+use super::piece::{OpenPiece, Piece, Record, TermBytes, Terms};
+use crate::Result;
 use crate::codec::{BuiltIndex, ByteReader, Region, put_varint};
-use crate::{Error, Result};
-
-/// Makes pieces of about 30 KB.
-pub(crate) const PIECE_TERMS: usize = 2048;
-
-/// Encodes one piece.
-pub(crate) struct PieceBuilder {
-    first: Option<Vec<u8>>,
-    fst: fst::MapBuilder<Vec<u8>>,
-    records: Vec<u8>,
-}
-
-/// An encoded piece, for [`Dictionary::assemble`].
-pub(crate) struct Piece {
-    pub(super) first: Vec<u8>,
-    payload: Vec<u8>,
-    bytes: Vec<u8>,
-}
-
-impl PieceBuilder {
-    pub(crate) fn new() -> Self {
-        Self { first: None, fst: fst::MapBuilder::memory(), records: Vec::new() }
-    }
-
-    /// Adds a term, which must sort after the last, and returns the buffer to append its record to.
-    pub(crate) fn insert(&mut self, term: &[u8]) -> Result<&mut Vec<u8>> {
-        self.first.get_or_insert_with(|| term.to_vec());
-        self.fst.insert(term, self.records.len() as u64).map_err(damaged)?;
-        Ok(&mut self.records)
-    }
-
-    /// `None` if no term was added.
-    pub(crate) fn finish(self, mut payload: Vec<u8>) -> Result<Option<Piece>> {
-        let Some(first) = self.first else { return Ok(None) };
-        let fst = self.fst.into_inner().map_err(damaged)?;
-        let mut bytes = Vec::with_capacity(fst.len() + self.records.len() + 5);
-        put_varint(&mut bytes, fst.len() as u64);
-        bytes.extend(fst);
-        bytes.extend(self.records);
-        payload.shrink_to_fit();
-        Ok(Some(Piece { first, payload, bytes }))
-    }
-}
-
-fn damaged(error: fst::Error) -> Error {
-    Error::corrupt(format!("term dictionary: {error}"))
-}
-
-/// What a dictionary holds for one term.
-#[derive(Clone, Copy)]
-pub(crate) struct Record<'a> {
-    /// The record, then whatever follows it: records must show their own end.
-    pub(crate) bytes: &'a [u8],
-    /// Where the payload of the record's piece starts in the body.
-    pub(crate) payload: u64,
-}
+use crate::text::Automaton;
 
 struct PieceEntry {
     first: Box<[u8]>,
     payload: u64,
     range: Range<u64>,
+}
+
+impl PieceEntry {
+    #[inline]
+    fn open<'a>(&self, body: Region<'a>) -> Result<OpenPiece<'a>> {
+        OpenPiece::new(body.read(self.range.clone())?, self.payload)
+    }
 }
 
 /// The top index of a dictionary.
@@ -152,8 +100,7 @@ impl Dictionary {
 
     pub(crate) fn get<'a>(&self, body: Region<'a>, term: &[u8]) -> Result<Option<Record<'a>>> {
         let Some(piece) = self.pieces[..self.pieces_up_to(term)].last() else { return Ok(None) };
-        let piece = OpenPiece::read(body, piece)?;
-        Ok(piece.fst.get(term).map(|offset| piece.record(offset)))
+        piece.open(body)?.get(term)
     }
 
     /// Wants every piece that may hold terms starting with `prefix`.
@@ -173,17 +120,17 @@ impl Dictionary {
         &self,
         body: Region<'a>,
         prefix: &[u8],
-        automaton: impl Automaton,
+        automaton: &impl Automaton,
         mut visit: impl FnMut(&[u8], Record<'a>) -> Result<()>,
     ) -> Result<()> {
         for piece in self.pieces_with(prefix) {
-            OpenPiece::read(body, piece)?.for_each(&automaton, &mut visit)?;
+            piece.open(body)?.search(automaton, &mut visit)?;
         }
         Ok(())
     }
 
     pub(crate) fn cursor<'a>(&'a self, body: Region<'a>) -> DictionaryCursor<'a> {
-        DictionaryCursor { body, pieces: self.pieces.iter(), entries: Vec::new().into_iter() }
+        DictionaryCursor { body, pieces: self.pieces.iter(), terms: OpenPiece::default().terms() }
     }
 
     /// The size of the pieces, without their payloads.
@@ -196,82 +143,20 @@ impl Dictionary {
     }
 }
 
-struct OpenPiece<'a> {
-    fst: fst::Map<&'a [u8]>,
-    records: &'a [u8],
-    payload: u64,
-}
-
-impl<'a> OpenPiece<'a> {
-    #[inline]
-    fn read(body: Region<'a>, piece: &PieceEntry) -> Result<Self> {
-        let mut bytes = ByteReader::new(body.read(piece.range.clone())?);
-        let fst_len = bytes.varint32()?;
-        let fst = fst::Map::new(bytes.take(fst_len as usize)?).map_err(damaged)?;
-        Ok(Self { fst, records: bytes.rest(), payload: piece.payload })
-    }
-
-    /// Visits the terms that `automaton` accepts. Unlike the `fst` crate's streams, this decodes no
-    /// node that the automaton has already refused, which is most of them in a fuzzy search.
-    fn for_each<A: Automaton>(
-        &self,
-        automaton: &A,
-        visit: &mut impl FnMut(&[u8], Record<'a>) -> Result<()>,
-    ) -> Result<()> {
-        self.descend(self.fst.as_fst().root(), Output::zero(), &mut Vec::new(), (automaton, automaton.start()), visit)
-    }
-
-    /// Recurses once for each byte of a term, and the analyzer keeps terms short.
-    fn descend<A: Automaton>(
-        &self,
-        node: Node<'_>,
-        offset: Output,
-        term: &mut Vec<u8>,
-        (automaton, state): (&A, A::State),
-        visit: &mut impl FnMut(&[u8], Record<'a>) -> Result<()>,
-    ) -> Result<()> {
-        if node.is_final() && automaton.is_match(&state) {
-            visit(term, self.record(offset.cat(node.final_output()).value()))?;
-        }
-        for step in node.transitions() {
-            let next = automaton.accept(&state, step.inp);
-            if automaton.can_match(&next) {
-                term.push(step.inp);
-                self.descend(self.fst.as_fst().node(step.addr), offset.cat(step.out), term, (automaton, next), visit)?;
-                term.pop();
-            }
-        }
-        Ok(())
-    }
-
-    fn record(&self, offset: u64) -> Record<'a> {
-        Record { bytes: self.records.get(offset as usize..).unwrap_or_default(), payload: self.payload }
-    }
-}
-
-/// Most terms fit inline.
-pub(crate) type TermBytes = smallvec::SmallVec<[u8; 24]>;
-
-/// Reads a whole dictionary in order, one piece at a time.
+/// Reads a whole dictionary in order.
 pub(crate) struct DictionaryCursor<'a> {
     body: Region<'a>,
     pieces: std::slice::Iter<'a, PieceEntry>,
-    entries: std::vec::IntoIter<(TermBytes, Record<'a>)>,
+    terms: Terms<'a>,
 }
 
 impl<'a> DictionaryCursor<'a> {
     #[inline]
     pub(super) fn next(&mut self) -> Result<Option<(TermBytes, Record<'a>)>> {
-        while self.entries.len() == 0
-            && let Some(piece) = self.pieces.next()
-        {
-            let mut entries = Vec::with_capacity(PIECE_TERMS);
-            OpenPiece::read(self.body, piece)?.for_each(&AlwaysMatch, &mut |term, record| {
-                entries.push((TermBytes::from_slice(term), record));
-                Ok(())
-            })?;
-            self.entries = entries.into_iter();
+        while self.terms.is_done() {
+            let Some(piece) = self.pieces.next() else { return Ok(None) };
+            self.terms = piece.open(self.body)?.terms();
         }
-        Ok(self.entries.next())
+        self.terms.next().map(Some)
     }
 }

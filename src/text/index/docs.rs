@@ -121,8 +121,13 @@ impl DocOrder {
     /// The length of `doc`, and the first doc that is longer.
     #[inline]
     pub(in crate::text) fn length_and_end(&self, doc: u32) -> (u32, u32) {
-        let first = self.run_of_line.get((doc / LINE_DOCS) as usize).map_or(self.runs.len(), |&run| run as usize);
-        self.runs[first..].iter().find(|run| run.0 > doc).map_or((u32::MAX, self.count), |run| (run.1, run.0))
+        let run_of = |line: u32| self.run_of_line.get(line as usize).map_or(self.runs.len(), |&run| run as usize);
+        let mut run = run_of(doc / LINE_DOCS);
+        // Among long docs, a line has a run for nearly every one.
+        if self.runs.get(run).is_some_and(|run| run.0 <= doc) {
+            run += self.runs[run..run_of(doc / LINE_DOCS + 1)].partition_point(|run| run.0 <= doc);
+        }
+        self.runs.get(run).map_or((u32::MAX, self.count), |run| (run.1, run.0))
     }
 
     #[inline]

@@ -62,7 +62,7 @@ pub(crate) fn merge_text_indexes(
             occurrences.sort();
             piece.add(&term, &occurrences)?;
         }
-        piece.finish()
+        Ok(piece.finish())
     };
     let merger = TermMerger::new(inputs.iter().map(|input| input.index.dictionary.cursor(input.body)))?;
     Ok(assemble(settings, &docs, &row_of_doc, merger.into_pieces(encode)?))

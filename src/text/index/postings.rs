@@ -86,7 +86,7 @@ pub(super) struct PieceEncoder<'a> {
 
 impl<'a> PieceEncoder<'a> {
     pub(super) fn new(settings: &TextSettings, docs: &'a DocOrder) -> Self {
-        let (piece, postings) = (PieceBuilder::new(), Batch::default());
+        let (piece, postings) = (PieceBuilder::default(), Batch::default());
         Self { docs, with_positions: settings.positions, piece, payload: Vec::new(), postings }
     }
 
@@ -120,12 +120,11 @@ impl<'a> PieceEncoder<'a> {
         }
         let (postings_len, positions_len) =
             ((postings_end - offset) as u32, (self.payload.len() - postings_end) as u64);
-        TermInfo { rows: rows as u32, offset: offset as u64, postings_len, positions_len }
-            .encode(self.piece.insert(term)?);
-        Ok(())
+        let info = TermInfo { rows: rows as u32, offset: offset as u64, postings_len, positions_len };
+        self.piece.insert(term, |record| info.encode(record))
     }
 
-    pub(super) fn finish(self) -> Result<Option<Piece>> {
+    pub(super) fn finish(self) -> Option<Piece> {
         self.piece.finish(self.payload)
     }
 }

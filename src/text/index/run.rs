@@ -1,7 +1,7 @@
 //! Term runs: dictionaries that speak for several files at once.
 //!
 //! ```text
-//! record: entries | for each: part * 2 and a term's place in that file, or part * 2 + 1 and deleted rows
+//! record: for each entry: part * 2 and a term's place in that file, or part * 2 + 1 and deleted rows
 //! ```
 
 use std::collections::BTreeMap;
@@ -36,7 +36,7 @@ impl Records {
             return Ok(());
         }
         let mut bytes = ByteReader::new(record.bytes);
-        for _ in 0..bytes.varint()? {
+        while !bytes.rest().is_empty() {
             let tag = bytes.varint32()? as usize;
             let entry = match tag % 2 {
                 0 => RunEntry::Present(TermInfo::decode(&mut bytes)?),
@@ -49,7 +49,6 @@ impl Records {
 }
 
 fn encode_record(entries: &[(u32, RunEntry)], out: &mut Vec<u8>) {
-    put_varint(out, entries.len() as u64);
     for &(part, entry) in entries {
         put_varint(out, u64::from(part) * 2 + u64::from(matches!(entry, RunEntry::Deleted(_))));
         match entry {
@@ -85,11 +84,11 @@ impl DeletedRows {
     pub(crate) fn to_run(&self) -> Result<BuiltIndex> {
         let (terms, mut pieces): (Vec<_>, _) = (self.rows_by_term.iter().collect(), Vec::new());
         for terms in terms.chunks(PIECE_TERMS) {
-            let mut piece = PieceBuilder::new();
+            let mut piece = PieceBuilder::default();
             for &(term, &rows) in terms {
-                encode_record(&[(0, RunEntry::Deleted(rows))], piece.insert(term)?);
+                piece.insert(term, |record| encode_record(&[(0, RunEntry::Deleted(rows))], record))?;
             }
-            pieces.extend(piece.finish(Vec::new())?);
+            pieces.extend(piece.finish(Vec::new()));
         }
         let mut run = BuiltIndex::default();
         Dictionary::assemble(pieces, &mut run);
@@ -109,7 +108,7 @@ pub(crate) struct RunInput<'a> {
 /// Runs on the rayon pool.
 pub(crate) fn merge_runs(inputs: &[RunInput<'_>]) -> Result<BuiltIndex> {
     let encode = |terms: Vec<MergedTerm<'_>>| {
-        let (mut piece, mut entries) = (PieceBuilder::new(), Vec::new());
+        let (mut piece, mut entries) = (PieceBuilder::default(), Vec::new());
         for (term, records) in terms {
             entries.clear();
             for (input, record) in records {
@@ -127,10 +126,10 @@ pub(crate) fn merge_runs(inputs: &[RunInput<'_>]) -> Result<BuiltIndex> {
                 _ => false,
             });
             if !entries.is_empty() {
-                encode_record(&entries, piece.insert(&term)?);
+                piece.insert(&term, |record| encode_record(&entries, record))?;
             }
         }
-        piece.finish(Vec::new())
+        Ok(piece.finish(Vec::new()))
     };
     let merger = TermMerger::new(inputs.iter().map(|input| input.dictionary.cursor(input.body)))?;
     let mut run = BuiltIndex::default();

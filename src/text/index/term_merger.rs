@@ -6,7 +6,8 @@ use std::collections::binary_heap::PeekMut;
 
 use rayon::iter::{ParallelBridge, ParallelIterator};
 
-use super::dictionary::{DictionaryCursor, PIECE_TERMS, Piece, Record, TermBytes, sort_prefix};
+use super::dictionary::{DictionaryCursor, sort_prefix};
+use super::piece::{PIECE_TERMS, Piece, Record, TermBytes};
 use crate::Result;
 
 /// One term, and its record in each dictionary that has it, by that dictionary's number.

@@ -11,8 +11,8 @@ use crate::Result;
 use crate::codec::simd::on_every_level;
 use crate::codec::{Bitmap, BuiltIndex, Hit, Region, RowAddress, SearchStats, TopK, seeds};
 use crate::text::{
-    Analyzer, MergeInput, Pattern, Query, TermInfo, TextChunk, TextIndex, TextSettings, TextTotals, build_text_index,
-    merge_text_indexes,
+    Analyzer, MergeInput, Pattern, PrefixAutomaton, Query, TermInfo, TextChunk, TextIndex, TextSettings, TextTotals,
+    build_text_index, merge_text_indexes,
 };
 
 type Row = Option<Vec<String>>;
@@ -177,7 +177,7 @@ impl Built {
         let mut edits = Vec::new();
         for (pattern, _) in plan.patterns() {
             let (Pattern::Prefix(prefix), first) = (pattern, rows.len()) else { unreachable!() };
-            let automaton = fst::Automaton::starts_with(fst::automaton::Str::new(prefix));
+            let automaton = &PrefixAutomaton(prefix.as_bytes());
             index.dictionary().search(self.body(), prefix.as_bytes(), automaton, |_, record| {
                 let info = TermInfo::of(record)?;
                 terms.push(FileTerm { file: 0, slot: rows.len() as u32, info });
@@ -311,15 +311,13 @@ fn damaged_bytes_never_panic() {
     let rng = &mut Rng::with_seed(2);
     let settings = TextSettings::default();
     let whole = Built::of(&random_rows(rng, 2500, 200.0), &settings);
-    // The FSTs, which end the body, rely on their checksums alone.
-    let postings_end = whole.body.len() - TextIndex::open(&whole.head).unwrap().dictionary().stored_bytes() as usize;
     let mut refused = 0;
     for seed in seeds(150) {
         let mut damaged = Built { head: whole.head.clone(), body: whole.body.clone(), totals: whole.totals };
         if seed % 4 == 0 {
             damaged.head[rng.usize(..whole.head.len() / 2)] = rng.u8(..);
         } else {
-            (0..300).for_each(|_| damaged.body[rng.usize(..postings_end)] = rng.u8(..));
+            (0..300).for_each(|_| damaged.body[rng.usize(..whole.body.len())] = rng.u8(..));
         }
         let query = random_query(rng, 200.0, 0);
         let searched = damaged.search(&settings, &query, |search| {
