@@ -61,7 +61,11 @@ impl Probes {
             let rows: Vec<RowAddress> = hits.iter().map(|hit| hit.address).collect();
             Ok(snapshot.fetch(&rows, &["id"]).await?.column(0).clone())
         };
-        let timing = latency(args, &self.vectors, ids).await?;
+        let mut timing = latency(args, &self.vectors, &ids).await?;
+        // Recall is taken over every probe, however few were timed.
+        for vector in &self.vectors[timing.outputs.len()..] {
+            timing.outputs.push(ids(vector).await?);
+        }
         let recall = self.recall(filter, &timing.outputs)?;
         timing.emit(job, case, json!({ "recall": recall }));
         eprintln!("{:<29} at recall {recall:.4}", "");

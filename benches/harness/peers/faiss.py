@@ -39,7 +39,10 @@ class Peer:
         return {"in_memory_seconds": seconds}
 
     def parameters(self, width: int) -> Any:
-        return faiss.IndexRefineSearchParameters(k_factor=5, base_index_params=faiss.SearchParametersIVF(nprobe=width))
+        """Of 3, 5, 10 and 20 candidates for each result, these reach recall 0.99 soonest."""
+        refined = 10 if self.index.ntotal > 10**6 else 5
+        lists = faiss.SearchParametersIVF(nprobe=width)
+        return faiss.IndexRefineSearchParameters(k_factor=refined, base_index_params=lists)
 
     def nearest(self, below: int | None) -> Settings:
         def ids(vector: np.ndarray, parameters: Any) -> Any:
