@@ -24,7 +24,7 @@ def top(
     sides = [f"bm25_match(body, '{text}', '{mode}')"] * bool(text) + [f"knn(embedding, {vector})"] * bool(vector)
     condition = " AND ".join([f"({' OR '.join(sides)})", *filter(None, [where])])
     return {
-        "sql": [f"SELECT {', '.join(columns or ['*', 'score'])} FROM docs WHERE {condition} {TOP_10}"],
+        "sql": [f"SELECT {', '.join(columns or ['*'])} FROM docs WHERE {condition} {TOP_10}"],
         "search": {"text": text, "mode": mode, "vector": vector, "where": where, "columns": columns},
     }
 
