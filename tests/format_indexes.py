@@ -24,7 +24,7 @@ class Term(NamedTuple):
 def records(head: Cursor, body: bytes, start: int) -> Iterator[tuple[bytes, int, Cursor]]:
     """Each term of a dictionary, where the payload of its piece starts, and its record."""
     top = [(head.counted(), head.varint(), head.varint()) for _ in range(head.varint())]
-    assert head.done()
+    assert head.rest() == bytes([16])
     rest = Cursor(body[start + sum(payload for _, payload, _ in top) :])
     for first, payload, length in top:
         piece = Cursor(rest.take(length))
@@ -132,7 +132,7 @@ def rotate(points: Points) -> Points:
 
 def check_vector_index(head: Cursor, body: Cursor, balls: Any, metric: str, vectors: list[Any]) -> None:
     """Works out every row's code from its vector, and compares."""
-    assert head.array("B", 2) == [1, ["cosine", "l2", "dot"].index(metric)]
+    assert head.array("B", 2) == [2, ["cosine", "l2", "dot"].index(metric)]
     dimensions, rows, clusters, scale = head.varint(), head.varint(), head.varint(), F64(head)
     width = math.ceil((dimensions + (metric == "dot")) / 32) * 32
     center = np.array(head.array("f", width))

@@ -13,7 +13,7 @@ use super::space::Space;
 use crate::codec::{Bitmap, ByteReader, put_varint};
 use crate::{Error, Result};
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// Stands in place of a cluster number for a row whose vector is NULL.
 pub(super) const NULL_ROW: u16 = u16::MAX;
 /// The same for a zero vector under cosine.

@@ -293,8 +293,8 @@ fn the_index_is_small_and_a_damaged_head_is_an_error() {
     for len in (0..file.head.len()).step_by(97) {
         assert!(VectorIndex::open(&file.head[..len]).is_err());
     }
-    let newer = [&[2], &file.head[1..]].concat();
-    assert!(VectorIndex::open(&newer).is_err_and(|error| error.to_string().contains("version 2")));
+    let newer = [&[3], &file.head[1..]].concat();
+    assert!(VectorIndex::open(&newer).is_err_and(|error| error.to_string().contains("version 3")));
 }
 
 #[test]

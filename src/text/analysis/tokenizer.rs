@@ -14,7 +14,7 @@ use crate::Result;
 
 /// One occurrence of a term. Positions never decrease, and no term occurs twice at one position.
 pub(crate) struct Token<'a> {
-    /// Not empty, and shorter than 512 bytes.
+    /// Not empty, and shorter than 256 bytes.
     pub(crate) term: &'a str,
     pub(crate) position: u32,
     /// Where it lies in the original text (for a list, in its item).
@@ -257,7 +257,11 @@ impl Scanner<'_> {
             }
             let position = self.position;
             if let Some((offset, start)) = previous.replace((offset, start)) {
-                emit(Token { term: &self.term[offset..], position: position - 1, span: start..at, role: Role::Pair });
+                let mut pair = std::borrow::Cow::Borrowed(&self.term[offset..]);
+                if pair.len() > MAX_WORD_BYTES {
+                    shorten(pair.to_mut());
+                }
+                emit(Token { term: &pair, position: position - 1, span: start..at, role: Role::Pair });
             }
             emit(Token { term: &self.term[offset..], position, span: start..at, role: Role::Character(script) });
             self.position += 1;

@@ -1,7 +1,7 @@
 //! A sorted map from terms to records, cut in pieces so that a cold lookup reads one of them.
 //!
 //! ```text
-//! head:  pieces | (term length, first term, payload length, piece length) for each piece
+//! head:  pieces | (term length, first term, payload length, piece length) for each piece | terms in a block
 //! body:  every piece's payload | every piece
 //! ```
 //!
@@ -9,10 +9,10 @@
 
 use std::ops::Range;
 
-use super::piece::{OpenPiece, Piece, Record, TermBytes, Terms};
-use crate::Result;
+use super::piece::{BLOCK_TERMS, OpenPiece, Piece, Record, TermBytes, Terms};
 use crate::codec::{BuiltIndex, ByteReader, Region, put_varint};
 use crate::text::Automaton;
+use crate::{Error, Result};
 
 struct PieceEntry {
     first: Box<[u8]>,
@@ -54,6 +54,7 @@ impl Dictionary {
         }
         put_varint(&mut index.head, encoded.len() as u64);
         index.head.extend(top);
+        index.head.push(BLOCK_TERMS as u8);
         index.body.extend(encoded);
     }
 
@@ -66,6 +67,9 @@ impl Dictionary {
             let (payload_len, piece_len) = (head.varint()?, u64::from(head.varint32()?));
             pieces.push(PieceEntry { first, payload, range: offset..offset + piece_len });
             (payload, offset) = (payload.saturating_add(payload_len), offset + piece_len);
+        }
+        if head.rest() != [BLOCK_TERMS as u8] {
+            return Err(Error::corrupt("its term dictionary has an unknown layout; OPTIMIZE builds it again"));
         }
         for piece in &mut pieces {
             piece.range = piece.range.start.saturating_add(payload)..piece.range.end.saturating_add(payload);

@@ -14,7 +14,7 @@ use crate::{Error, Result};
 
 /// Makes pieces of about 30 KB.
 pub(crate) const PIECE_TERMS: usize = 2048;
-const BLOCK_TERMS: usize = 16;
+pub(super) const BLOCK_TERMS: usize = 16;
 
 /// Most terms fit inline.
 pub(crate) type TermBytes = smallvec::SmallVec<[u8; 24]>;

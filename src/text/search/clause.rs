@@ -27,7 +27,7 @@ pub(super) enum Matches<'a> {
 pub(super) struct Clause<'a> {
     pub(super) matches: Matches<'a>,
     pub(super) required: bool,
-    /// How many docs of the file match.
+    /// How many docs of the file match; for a group, the sum over its members.
     pub(super) size: u32,
     /// The most that it adds to a doc of the current window; `None` if it matches none.
     pub(super) bound: Option<f64>,

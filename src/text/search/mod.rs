@@ -1,8 +1,8 @@
 //! Evaluates a query on one file's text index: best rows, all rows, or a count.
 //!
 //! A single term or phrase climbs a staircase of frequencies (`staircase`). Anything else is a flat
-//! list of clauses ranked a window of docs at a time (`windows`); phrases, nested groups and the rarer
-//! terms of a pattern are evaluated in full first.
+//! list of clauses ranked a window of docs at a time (`windows`); phrases, groups that hold more than
+//! optional terms, and the rarer terms of a pattern are evaluated in full first.
 
 mod clause;
 mod collector;

@@ -349,3 +349,14 @@ fn many_listed_clauses_add_up_as_few_do() {
         assert!(found.iter().all(|(row, score)| (score - expected[&row]).abs() < 1e-5 * score));
     }
 }
+
+#[test]
+fn letters_with_any_number_of_marks_are_found() {
+    let settings = TextSettings::default();
+    let texts = [41, 42, 43, 300].map(|marks| format!("ก{0}ข{0}", "\u{E49}".repeat(marks)));
+    let built = Built::of(&texts.clone().map(|text| Some(vec![text])), &settings);
+    for (row, text) in (0..).zip(&texts) {
+        let query = Query::parse(&Analyzer::new(&settings).unwrap(), text, crate::text::Mode::Phrase).unwrap();
+        assert!(built.search(&settings, &query, |search| search.rows(None)).unwrap().iter().eq([row]));
+    }
+}

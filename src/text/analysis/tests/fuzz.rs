@@ -69,7 +69,7 @@ fn the_fast_path_equals_the_plain_one() {
         let distinct: HashSet<_> = plain.iter().map(|(term, position, ..)| (term, position)).collect();
         assert_eq!(distinct.len(), plain.len(), "{text:?}");
         for (term, _, span, _) in &plain {
-            assert!((1..512).contains(&term.len()) && !term.contains('\0'), "{term:?}");
+            assert!((1..256).contains(&term.len()) && !term.contains('\0'), "{term:?}");
             assert!(text.get(span.clone()).is_some_and(|original| !original.is_empty()), "{text:?}");
         }
     }
