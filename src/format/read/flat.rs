@@ -192,7 +192,9 @@ impl Entries {
         self.offsets.len() as u32 - 1
     }
 
-    fn finish(self, column: &Column) -> Result<ArrayRef> {
+    fn finish(mut self, column: &Column) -> Result<ArrayRef> {
+        // A long first value reserves too much, and memory limits count capacity.
+        self.bytes.shrink_to(2 * self.bytes.len());
         let (offsets, bytes) = (OffsetBuffer::new(self.offsets.into()), self.bytes.into());
         let values: ArrayRef = match column.field.data_type() {
             DataType::Binary | DataType::LargeBinary | DataType::BinaryView => {
