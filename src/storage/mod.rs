@@ -107,7 +107,7 @@ impl Store {
     /// Writes a new file, durably.
     pub(crate) async fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
         let mut upload = self.upload(name)?;
-        blocking(move || upload.append(&bytes).map(|()| upload)).await?.finish().await
+        blocking(move || upload.append(&bytes).map(|()| upload.finish())).await?.await
     }
 
     /// The files in a subdirectory, in no order.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::channel::mpsc;
 use futures::executor::block_on;
+use futures::future::{Either, ready};
 use futures::{SinkExt, StreamExt, TryStreamExt};
 use object_store::{ObjectStoreExt, PutMode};
 use tokio::runtime::Handle;
@@ -16,7 +17,7 @@ use tokio::task::JoinHandle;
 use super::fetch::{RemoteObject, SMALL_OBJECT};
 use super::local::{create, failed, if_present, sync, sync_name};
 use super::remote::Remote;
-use super::{Store, blocking, task_failed};
+use super::{Store, task_failed};
 use crate::manifest::layout;
 use crate::{Error, Result};
 
@@ -61,19 +62,11 @@ impl Upload {
         }
     }
 
-    /// [`Self::finish`] for a thread that may block: a local file is synced on it, which saves two hand-offs.
-    pub(crate) async fn finish_blocking(self) -> Result<()> {
+    /// Blocks while a local file is synced. The object is durable under its name once the future is done too.
+    pub(crate) fn finish(self) -> impl Future<Output = Result<()>> {
         match self.0 {
-            Sink::Local(upload) => upload.finish(),
-            Sink::Remote(upload) => upload.finish().await,
-        }
-    }
-
-    /// Returns once the object is durable under its name.
-    pub(crate) async fn finish(self) -> Result<()> {
-        match self.0 {
-            Sink::Local(upload) => blocking(move || upload.finish()).await,
-            Sink::Remote(upload) => upload.finish().await,
+            Sink::Local(upload) => Either::Left(ready(upload.finish())),
+            Sink::Remote(upload) => Either::Right(upload.finish()),
         }
     }
 }

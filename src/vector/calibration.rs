@@ -1,9 +1,10 @@
 //! How far past the nearest clusters a search must look, measured on each file as it is written.
 //!
 //! A search for `k` rows walks the clusters from the nearest until it has passed `24 k` rows that it
-//! may return. That cluster's rank, which is mostly its squared distance, is the search's *reference*. It then probes every cluster
-//! within a *gap* of the reference. So a query that lies plainly within a few clusters probes few, and
-//! one that is about as far from many, like a short question among long passages, probes many.
+//! may return. That cluster's rank, which is mostly its squared distance, is the search's *reference*.
+//! It then probes every cluster within a *gap* of the reference. So a query that lies plainly within a
+//! few clusters probes few, and one that is about as far from many, like a short question among long
+//! passages, probes many.
 //!
 //! Gaps come from sample rows used as queries, twice each: once among all other rows, and once with the
 //! row's whole cluster left out. The second stands for queries that resemble nothing stored, and keeps

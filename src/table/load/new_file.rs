@@ -46,7 +46,8 @@ impl NewFile {
         let Self { id, mut upload, writer } = self;
         worker.check()?;
         let meta = writer.finish(&mut |bytes| write(worker, &mut upload, bytes))?;
-        worker.wait(upload.finish_blocking())?;
+        worker.check()?;
+        worker.wait(upload.finish())?;
         Ok(FileEntry::new(id, meta))
     }
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::FileSearch;
 use super::clause::Clause;
 use super::collector::Scored;
-use super::plan::{Bm25, Node};
+use super::plan::Node;
 use crate::Result;
 use crate::codec::Bitmap;
 use crate::text::index::TermInfo;
@@ -54,12 +54,9 @@ impl<'a> FileSearch<'a> {
     pub(super) fn best_of_terms(&self, terms: Vec<Weighed<'a>>, within: Option<&Bitmap>) -> Result<Scored> {
         let (docs, mut entries) = (&self.index.docs, Vec::new());
         for (info, weight) in terms {
-            let score = |(doc, frequency)| {
-                (doc, f64::from(Bm25::score(weight, frequency, self.plan.bm25.norm(docs.length(doc)))))
-            };
             self.for_each_batch((std::iter::once(self.read(info)?).collect(), None), |batch| {
                 let wanted = batch.iter().filter(|&(doc, _)| within.is_none_or(|within| within.contains(doc)));
-                entries.extend(wanted.map(score));
+                entries.extend(wanted.map(|posting| self.scored(weight, posting)));
             });
             // One entry for each doc is all that is needed, however many terms there are.
             if entries.len() > 2 * docs.count() as usize {

@@ -68,9 +68,7 @@ impl<'a> FileSearch<'a> {
 
     /// Every doc that matches, ascending, with its score.
     pub(super) fn scored_docs(&self, node: &Node) -> Result<Scored> {
-        let (docs, bm25) = (&self.index.docs, self.plan.bm25);
-        let scored =
-            |weight, (doc, frequency)| (doc, f64::from(Bm25::score(weight, frequency, bm25.norm(docs.length(doc)))));
+        let docs = &self.index.docs;
         match node {
             Node::Expansion { number, boost } => self.best_of_terms(self.expanded(*number, *boost), None),
             Node::Phrase { number, boost } if !self.checks_phrase(*number) => {
@@ -78,7 +76,7 @@ impl<'a> FileSearch<'a> {
                     (docs.doc_of_row(docs.row_map(self.body)?), self.phrase_weight(*number, *boost));
                 let rows = self.phrase_rows.get(*number).into_iter().flatten();
                 let postings = rows.filter_map(|&(row, frequency)| Some((*doc_of_row.get(row as usize)?, frequency)));
-                Ok(Scored::best_of(docs.count(), postings.map(|posting| scored(weight, posting)).collect()))
+                Ok(Scored::best_of(docs.count(), postings.map(|posting| self.scored(weight, posting)).collect()))
             }
             _ => {
                 let mut all = Scored::default();
@@ -86,6 +84,12 @@ impl<'a> FileSearch<'a> {
                 Ok(all)
             }
         }
+    }
+
+    /// A doc with the score that this frequency gives it.
+    #[inline]
+    pub(super) fn scored(&self, weight: f32, (doc, frequency): (u32, u32)) -> (u32, f64) {
+        (doc, Bm25::score(weight, frequency, self.plan.bm25.norm(self.index.docs.length(doc))).into())
     }
 
     fn phrase_weight(&self, number: usize, boost: f32) -> f32 {
